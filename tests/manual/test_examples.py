@@ -64,7 +64,7 @@ def test_correcting_a_past_date_ends_as_a_fresh_run_would(tmp_path, demo):
 
 def test_the_python_example_runs(demo, monkeypatch, capsys):
     monkeypatch.chdir(demo.root)
-    [(_, code)] = BLOCK.findall(page("python"))
+    [(_, code)] = BLOCK.findall(page("commands"))
     exec(code, {})
     assert re.search(r"fact/flights +1785", capsys.readouterr().out)
 

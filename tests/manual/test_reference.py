@@ -89,7 +89,7 @@ def test_the_public_names_are_those_on_their_page():
         )
         for name in importlib.import_module(module).__all__
     }
-    listed = set(re.findall(r"`(vault_\w+\.[\w.]+)`", page("python")))
+    listed = set(re.findall(r"`(vault_\w+\.[\w.]+)`", page("commands")))
     assert listed == public | {"vault_assets.definitions"}
 
 
