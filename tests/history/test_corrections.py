@@ -77,10 +77,12 @@ def test_a_running_balance_is_restated_undone_and_brought_back(site):
     deliver(site, 2, "1,20")
     site.cli("run", "--stale", expect=0)
     assert total(site) == [121]
+    before = site.status()
     site.cli("undo", "--date", day(3), "--yes", expect=0)
     assert total(site) == [21]
     site.cli("undo", "--last", expect=0)
     assert total(site) == [121]
+    assert site.status() == before
 
 
 def test_a_start_from_the_top_does_not_double_a_row_with_a_null_key(project):

@@ -81,6 +81,7 @@ class Board:
         """Rises with every change to a cell."""
         self.changed_lanes: set[Lane] = set()
         self.changed_runs: dict[int, BatchRun] = {}
+        self._earlier_times: dict[int, tuple[float | None, float | None]] = {}
         self.before_put: Callable[[Job, BatchRun], None] | None = None
         self._tallies: dict[int, list[StageTally]] = {}
         self._open_stages: dict[tuple[str, str, int], list[BatchRun]] = defaultdict(list)
@@ -241,6 +242,14 @@ class Board:
         changed, self.changed_runs = self.changed_runs, {}
         for run in changed.values():
             self._record_status(run, now)
+            if run.id in self._earlier_times:
+                run.started_at, run.ended_at = self._earlier_times.pop(run.id)
+                self.state.touch(run)
+
+    def put_times_back(self, run: BatchRun, started: float | None, ended: float | None) -> None:
+        """They are set after its status is next recorded, as closing it would say it ended now."""
+        self._earlier_times[run.id] = started, ended
+        self.changed_runs[run.id] = run
 
     def _record_status(self, run: BatchRun, now: float) -> None:
         batch, tallies = self.catalog.batches[run.batch], self.tallies(run)

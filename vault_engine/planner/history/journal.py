@@ -17,6 +17,8 @@ from vault_engine.planner.view import View
 
 MEMBER, BYSTANDER, HEAD, WATCH, TABLE = "member", "bystander", "head", "watch", "table"
 """The kinds of entry. A bystander is a cell that the replay only made STALE."""
+TIMES = "times"
+"""One more kind: when a member's batch run had started and ended."""
 
 
 class LastReplay(NamedTuple):
@@ -85,6 +87,7 @@ def enrol(view: View, job: Job, run: BatchRun) -> None:
     journal, key = view.state.journal(), _key(job.name, run)
     before = journal.get((BYSTANDER, key)) or view.board.cell(job.name, run)._asdict()
     _remember(view, MEMBER, key, before)
+    _remember(view, TIMES, str(run.id), [run.started_at, run.ended_at])
     _remember(
         view,
         HEAD,

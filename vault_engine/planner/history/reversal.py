@@ -50,6 +50,8 @@ def reverse_last(view: View) -> None:
     for (job, run), cell in _cells(view, entries.get(journal.BYSTANDER, {})).items():
         if (job, run) not in members and view.board.cell(job.name, run).attempt == cell.attempt:
             view.board.put(job, run, cell)
+    for run_id, times in entries.get(journal.TIMES, {}).items():
+        view.board.put_times_back(view.state.run(int(run_id)), *times)
     built_since = [
         (child, theirs)
         for job, run in members
