@@ -62,7 +62,7 @@ def prepare_home(project: Project) -> Home:
 
 
 def _given_home(project: Project) -> Path | None:
-    """DAGSTER_HOME goes with QVAULT_ENV, so that `--env sandbox` never reports to production."""
+    """DAGSTER_HOME goes with QVAULT_ENV, so that `--env trial` never reports to production."""
     named = os.environ.get("DAGSTER_HOME")
     if not named or project.environment != (os.environ.get("QVAULT_ENV") or DEFAULT_ENVIRONMENT):
         return None

@@ -61,14 +61,14 @@ def declared(project):
 @pytest.mark.parametrize(
     "name", ["prdo", "prd", "prof", "prod2", "production", "stage", "stg", "aq", "qs", "defualt"]
 )
-def test_a_name_like_a_declared_environment_is_no_sandbox(declared, name):
+def test_a_name_like_a_declared_environment_is_refused(declared, name):
     with pytest.raises(Refusal, match="Did you mean"):
         read_project(declared, name)
 
 
 @pytest.mark.parametrize("name", ["try-it", "anna", "dev-anna", "pr-12", "test", "demo", "ci"])
 def test_any_other_name_is_one(declared, name):
-    assert read_project(declared, name).is_sandbox
+    assert read_project(declared, name).is_private
 
 
 @pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])

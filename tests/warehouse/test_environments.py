@@ -23,11 +23,11 @@ def test_each_duckdb_environment_has_its_own_file_and_state(project):
         assert project.column(f"{attach}; FROM sales.s.t") == [n]
 
 
-def test_a_sandbox_inherits_neither_ledger_nor_notifications(project):
+def test_a_private_environment_inherits_neither_ledger_nor_notifications(project):
     project.configure(ledger={"url": "${ABSENT}"}, notify=["${ALSO_ABSENT}"])
-    sandbox = read_project(project.root, "mine")
-    assert sandbox.is_sandbox and not sandbox.problems
-    assert sandbox.settings.ledger.url is None and not sandbox.settings.notify
+    private = read_project(project.root, "mine")
+    assert private.is_private and not private.problems
+    assert private.settings.ledger.url is None and not private.settings.notify
 
 
 def test_an_override_without_a_type_changes_only_what_it_names(project):

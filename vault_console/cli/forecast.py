@@ -43,7 +43,7 @@ def forecast(
         int | None, typer.Option(min=1, metavar="N", help="Suppose this many workers.")
     ] = None,
     notify: Annotated[
-        bool, typer.Option("--notify", help="Also act as the sensor does: record, lift and alert.")
+        bool, typer.Option("--notify", help="Also record verdicts, prioritise and notify.")
     ] = False,
     as_json: Json = False,
 ) -> None:

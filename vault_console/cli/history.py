@@ -7,7 +7,6 @@ import typer
 
 from vault_console.cli.common import (
     Contexts,
-    Date,
     DiscardChanges,
     DryRun,
     Json,
@@ -37,7 +36,9 @@ def undo(
     jobs: Annotated[
         list[str] | None, typer.Argument(metavar="[JOB]...", help="By default, all.")
     ] = None,
-    date: Date = None,
+    date: Annotated[
+        str | None, typer.Option(metavar="D", help="The first business date to take out.")
+    ] = None,
     contexts: Contexts = None,
     last: Annotated[bool, typer.Option("--last", help="Reverse the last replay or undo.")] = False,
     dry_run: DryRun = False,

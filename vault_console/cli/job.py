@@ -90,7 +90,7 @@ def resolve(
     context: typer.Context,
     job: JobName,
     done: Annotated[
-        bool, typer.Option("--done", help="Its tables are right: release its children.")
+        bool, typer.Option("--done", help="Its tables are right: release what waits for it.")
     ] = False,
     redo: Annotated[
         bool, typer.Option("--redo", help="Its work is undone: run it from the top.")

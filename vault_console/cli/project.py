@@ -90,7 +90,7 @@ def validate(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Report every problem in the project, each with its file, line and fix."""
+    """Report every problem, each with its file, line and fix."""
     from vault_engine.app.definitions import load_catalog, refresh
     from vault_engine.catalog.project import read_project
     from vault_engine.catalog.wait_rules import wait_warnings
@@ -131,7 +131,7 @@ def reset(
     context: typer.Context,
     yes: Yes = False,
 ) -> None:
-    """Forget an environment's state. No data is touched."""
+    """Forget an environment's ledger. No data is touched."""
     from vault_engine.app.reset import reset as forget
     from vault_engine.common.errors import ProjectError
 
@@ -154,7 +154,7 @@ def reset(
 
 @app.command()
 def recover(context: typer.Context) -> None:
-    """Make the ledger follow a restored warehouse: the work that it lacks is owed again."""
+    """Make the ledger follow a restored warehouse. The work that it lacks is owed again."""
     from vault_engine.app import agreement
     from vault_engine.reports.status import batch_status
 

@@ -60,7 +60,7 @@ def run(
         bool, typer.Option("--no-catchup", help="Only the oldest open date.")
     ] = False,
     rerun: Annotated[bool, typer.Option("--rerun", help="Run finished work again.")] = False,
-    stale: Annotated[bool, typer.Option("--stale", help="Run stale work again.")] = False,
+    stale: Annotated[bool, typer.Option("--stale", help="Restate: rerun stale work.")] = False,
     changed: Annotated[
         bool, typer.Option("--changed", help="Run edited jobs again, and what is built on them.")
     ] = False,
@@ -107,8 +107,8 @@ def run(
         discard_changes=discard_changes,
     )
     vault, place = (open_checked if dry_run else open_vault)(context), place_of(context)
-    if vault.project.is_sandbox:
-        complain(f"`{place.environment}` is not in vault.yaml, so this is a private sandbox.")
+    if vault.project.is_private:
+        complain(f"`{place.environment}` is not in vault.yaml, so this is a private environment.")
     if dry_run:
         from vault_console.cli.summary import print_rehearsal
 

@@ -85,7 +85,7 @@ def send_event(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Queue an event for the next run or sensor tick."""
+    """Queue an event for the resident worker, a sensor or the next run."""
     from vault_engine.common.payloads import parse_json
 
     value = parse_json(sys.stdin.buffer.read() if payload == "-" else payload, "The payload")

@@ -63,13 +63,13 @@ def _check_name(document: Document, name: str, declared: Mapping[str, Any]) -> N
         local = " or ".join(each.title for each in DIALECTS.values() if each.default_file)
         raise Refusal(
             f"{document.file} has no environment `{name}`, and only a {local} project has "
-            "sandboxes.",
+            "private environments.",
             f"Declare it under `environments`. {suggest(name, known)}",
         )
     if alike := [other for other in known if _resembles(name.lower(), other.lower())]:
         raise Refusal(
             f"{document.file} has no environment `{name}`, and the name is too like a declared "
-            "one to be taken for a sandbox.",
+            "one to be taken for a private environment.",
             f"Did you mean `{nearest(name, alike) or alike[0]}`? If not, choose another name, or "
             "declare this one under `environments`.",
         )

@@ -42,7 +42,7 @@ class Project:
         return self.root / environments.state_folder(self.environment)
 
     @property
-    def is_sandbox(self) -> bool:
+    def is_private(self) -> bool:
         """An environment that vault.yaml does not declare."""
         return self.environment not in (DEFAULT_ENVIRONMENT, *self.settings.environments)
 
