@@ -1,17 +1,15 @@
 """The manual's examples work as they are written."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.manual.test_reference import PAGES, page
 from tests.projects import Project
+from vault_engine.app.templates import write_template
 from vault_engine.catalog.job_files import read_job_files
 from vault_engine.catalog.settings import ProjectSettings
 from vault_engine.catalog.yaml_files import checked, parse_yaml
@@ -26,32 +24,43 @@ EXAMPLES = [
 ]
 
 
-def follow(name, folder):
+@pytest.fixture(scope="module")
+def caught_up(tmp_path_factory):
+    """What `qvault demo` leaves, without the record in Dagster that dagster_side tests."""
+    folder = tmp_path_factory.mktemp("manual") / "demo"
+    write_template("flights", folder)
+    Project(folder).cli("run", expect=0)
+    return folder
+
+
+def follow(name, caught_up, folder):
     """Gives a page's commands, each of which must print the lines under it."""
-    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for language, text in BLOCK.findall(page(name)):
         if language == "sql":
             (folder / text.split()[1]).write_text(text)
             continue
         for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
             command, *expected = step.splitlines()
-            if command.startswith("cd "):
-                folder /= shlex.split(command)[1]
-                continue
-            done = subprocess.run(
-                command, shell=True, cwd=folder, env=variables, capture_output=True, text=True
-            )
-            assert done.returncode == any("Error" in line for line in expected), done
-            assert [line for line in expected if line not in done.stdout] == [], done.stdout
+            match shlex.split(command):
+                case ["qvault", "demo", place]:
+                    shutil.copytree(caught_up, folder / place)
+                case ["cd", place]:
+                    folder /= place
+                case ["qvault", *arguments]:
+                    status = int(any("Error" in line for line in expected))
+                    printed = Project(folder).cli(*arguments, expect=status).out
+                    assert [line for line in expected if line not in printed] == [], printed
+                case _:
+                    subprocess.run(command, shell=True, cwd=folder, check=True)
     return folder
 
 
-def test_the_tutorial_prints_what_it_says(tmp_path):
-    follow("tutorial", tmp_path)
+def test_the_tutorial_prints_what_it_says(caught_up, tmp_path):
+    follow("tutorial", caught_up, tmp_path)
 
 
-def test_correcting_a_past_date_ends_as_a_fresh_run_would(tmp_path, demo):
-    corrected = Project(follow("correcting", tmp_path))
+def test_correcting_a_past_date_ends_as_a_fresh_run_would(caught_up, tmp_path, demo):
+    corrected = Project(follow("correcting", caught_up, tmp_path))
     for folder in ("landing", "jobs"):
         shutil.copytree(corrected.root / folder, demo.root / folder, dirs_exist_ok=True)
     demo.cli("run", expect=0)

@@ -64,6 +64,19 @@ def test_every_command_is_listed_with_its_options(name, command):
     assert [option for option in options if not re.search(rf"`{option}[ `]", listed)] == []
 
 
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_commands_and_options_that_a_page_shows_exist(path):
+    root = typer.main.get_command(app)
+    shown = r"(?:^\s*|[`/]|\$ )qvault +(?:(?:-C|--env) [^\s`]+ )*([a-z][^`#>|\n]*)"
+    for line in re.findall(shown, path.read_text(), re.MULTILINE):
+        command, words = root, line.split()
+        while words and hasattr(command, "commands"):
+            assert words[0] in command.commands, line
+            command = command.commands[words.pop(0)]
+        options = {each for parameter in command.params for each in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= options | {"--help"}, line
+
+
 def test_every_route_is_listed(project):
     from vault_console.api.app import create_app
 
