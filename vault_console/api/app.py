@@ -31,6 +31,7 @@ def create_app(
     host: str = "127.0.0.1",
     clock: Clock = time.time,
     runs_unasked: bool = False,
+    edits: bool = False,
 ) -> FastAPI:
     """`host` is the address on which it will listen. Its lifespan moves messages and runs."""
     sites, metrics = Sites(folder, environment, clock), Metrics()
@@ -54,7 +55,7 @@ def create_app(
         redoc_url=None,
     )
     app.state.sites, app.state.background = sites, background
-    app.state.metrics, app.state.host = metrics, host
+    app.state.metrics, app.state.host, app.state.edits = metrics, host, edits
     for module in (publish_route, hub_routes, signal_routes, server_routes):
         app.include_router(module.router)
     handle_errors(app)

@@ -22,13 +22,19 @@ _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def serve_forever(
-    folder: Path, environment: str | None, host: str, port: int | None, *, runs_unasked: bool
+    folder: Path,
+    environment: str | None,
+    host: str,
+    port: int | None,
+    *,
+    runs_unasked: bool,
+    edits: bool,
 ) -> None:
     project = read_project(folder, environment)
     if project.problems:
         raise ProjectError(project.problems)
     with _listen(host, DEFAULT_PORT if port is None else port) as listener:
-        app = create_app(folder, environment, host=host, runs_unasked=runs_unasked)
+        app = create_app(folder, environment, host=host, runs_unasked=runs_unasked, edits=edits)
         shown = _EVERY_ADDRESS.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
         logging.basicConfig(format="%(asctime)s %(message)s")

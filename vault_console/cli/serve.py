@@ -23,6 +23,9 @@ def serve(
     run: Annotated[
         bool, typer.Option("--run", help="Be the resident worker: start all that becomes ready.")
     ] = False,
+    edit: Annotated[
+        bool, typer.Option("--edit", help="Let operators add and edit batches in vault.yaml.")
+    ] = False,
     dagster_url: Annotated[
         str | None,
         typer.Option(metavar="URL", envvar=_DAGSTER_URL, help="Where the console links to."),
@@ -36,4 +39,4 @@ def serve(
         host_and_port(dagster_url)
         os.environ[_DAGSTER_URL] = dagster_url
     place = place_of(context)
-    serve_forever(place.folder, place.environment, host, port, runs_unasked=run)
+    serve_forever(place.folder, place.environment, host, port, runs_unasked=run, edits=edit)

@@ -15,7 +15,16 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
 from vault_console.api.replies import error_reply
-from vault_console.web import access, actions, hub_actions, hub_pages, job_pages, pages, sign_in
+from vault_console.web import (
+    access,
+    actions,
+    editor_pages,
+    hub_actions,
+    hub_pages,
+    job_pages,
+    pages,
+    sign_in,
+)
 from vault_console.web.access import Need
 from vault_console.web.dagster_links import DagsterLinks
 from vault_console.web.lookout import Lookout
@@ -41,6 +50,7 @@ PAGES: dict[str, tuple[Handler, Need]] = {
     "/": (pages.tonight, Need.VIEWER),
     "/batches": (pages.batches, Need.VIEWER),
     "/batch": (pages.batch, Need.VIEWER),
+    "/edit": (editor_pages.editor, Need.OPERATOR),
     "/run": (pages.run, Need.VIEWER),
     "/preview": (pages.preview, Need.VIEWER),
     "/jobs": (job_pages.jobs, Need.VIEWER),
@@ -58,6 +68,7 @@ PAGES: dict[str, tuple[Handler, Need]] = {
 }
 
 ACTIONS: dict[str, tuple[Handler, Need]] = {
+    "/edit": (editor_pages.edit, Need.OPERATOR),
     "/do/run": (actions.run, Need.OPERATOR),
     "/do/run-cancel": (actions.cancel, Need.OPERATOR),
     "/do/batch-init": (actions.initialise, Need.OPERATOR),
@@ -184,7 +195,7 @@ def _form(body: bytes) -> Fields:
     if len(body) > LARGEST_FORM:
         raise RequestTooLarge(f"The form is larger than {LARGEST_FORM:,} bytes.", "Shorten it.")
     try:
-        return Fields(dict(parse_qsl(body.decode(), errors="strict", max_num_fields=50)))
+        return Fields(dict(parse_qsl(body.decode(), errors="strict", max_num_fields=10_000)))
     except ValueError:
         raise MalformedRequest(
             "The form cannot be read.", "Send it from the console's own page."

@@ -101,6 +101,7 @@ class Visit:
             "caller": self.caller,
             "needs_login": self.needs_login,
             "operates": role is Role.OPERATOR,
+            "edits": role is Role.OPERATOR and request.app.state.edits,
             "project": self.vault.project if role else None,
             "now": self.vault.clock() if self.caller else 0,
             "zone": context.get("zone") or self._zone(),

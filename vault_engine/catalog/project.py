@@ -18,7 +18,8 @@ from vault_engine.sql.model import SqlContext
 SETTINGS_FILE = "vault.yaml"
 DEFAULT_ENVIRONMENT = environments.DEFAULT_ENVIRONMENT
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*|\$)\}")
+"""`${$}` is a dollar sign, so `${$}{NAME}` is the text `${NAME}`."""
 _UNSET = re.compile(r"\uffff(\w+)\uffff")
 
 
@@ -36,6 +37,8 @@ class Project:
     """The settings that name a variable which this machine does not have."""
     faulty: frozenset[str] = frozenset()
     """The top-level settings that have a fault inside them, or whose name is misspelt."""
+    text: str = field(default="", repr=False)
+    """Of vault.yaml."""
 
     @property
     def state_dir(self) -> Path:
@@ -56,7 +59,10 @@ def is_project(folder: Path) -> bool:
     return (folder / SETTINGS_FILE).is_file() or (folder / "jobs").is_dir()
 
 
-def read_project(folder: Path | str, environment: str | None = None) -> Project:
+def read_project(
+    folder: Path | str, environment: str | None = None, text: str | None = None
+) -> Project:
+    """`text` stands in for that of vault.yaml."""
     root = Path(folder).resolve()
     if (root / "vault.yml").is_file() and not (root / SETTINGS_FILE).is_file():
         raise Refusal(f"{root} has vault.yml, which is not read.", f"Rename it to {SETTINGS_FILE}.")
@@ -68,7 +74,8 @@ def read_project(folder: Path | str, environment: str | None = None) -> Project:
     environment = environment or DEFAULT_ENVIRONMENT
     problems: list[Problem] = []
     unset: set[KeyPath] = set()
-    text = read_text(root, SETTINGS_FILE, problems) if (root / SETTINGS_FILE).exists() else ""
+    if text is None and (root / SETTINGS_FILE).exists():
+        text = read_text(root, SETTINGS_FILE, problems)
     document = parse_yaml(text or "", SETTINGS_FILE, problems) or Document(SETTINGS_FILE)
     if not problems:
         document = _with_variables(document, _variables(root, problems))
@@ -81,7 +88,14 @@ def read_project(folder: Path | str, environment: str | None = None) -> Project:
     problems += _connection_problems(settings, document, problems)
     shown = tuple(replace(p, message=redact(p.message), fix=redact(p.fix)) for p in problems)
     return Project(
-        root, environment, settings, document, shown, frozenset(unset), frozenset(faulty)
+        root,
+        environment,
+        settings,
+        document,
+        shown,
+        frozenset(unset),
+        frozenset(faulty),
+        text or "",
     )
 
 
@@ -107,7 +121,7 @@ def fill_variables(text: str, root: Path) -> str:
             raise BadValue(f"The variable {found[1]} is not set.", fix)
         return value
 
-    return _VARIABLE.sub(value_of, text)
+    return VARIABLE.sub(value_of, text)
 
 
 def _variables(root: Path, problems: list[Problem]) -> dict[str, str | None]:
@@ -121,7 +135,7 @@ def _variables(root: Path, problems: list[Problem]) -> dict[str, str | None]:
         variables |= dotenv_values(stream=StringIO(text))
     remember(secrets_among(variables))
     remember(secrets_among(os.environ))
-    return variables | dict(os.environ)
+    return variables | dict(os.environ) | {"$": "$"}
 
 
 def _with_variables(document: Document, variables: Mapping[str, str | None]) -> Document:
@@ -131,7 +145,7 @@ def _with_variables(document: Document, variables: Mapping[str, str | None]) -> 
         value = variables.get(found[1])
         return f"\uffff{found[1]}\uffff" if value is None else value
 
-    return _mapped(document, lambda text, _: _VARIABLE.sub(value_of, text))
+    return _mapped(document, lambda text, _: VARIABLE.sub(value_of, text))
 
 
 def _without_unset(document: Document, problems: list[Problem], unset: set[KeyPath]) -> Document:

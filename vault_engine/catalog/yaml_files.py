@@ -68,6 +68,11 @@ def parse_yaml(text: str, file: str, problems: list[Problem], line: int = 1) -> 
     return Document(file, data, reader.lines)
 
 
+def yaml_events(text: str) -> list[yaml.Event]:
+    """Where each key and value is, as the reader sees them."""
+    return list(yaml.parse(text, _Parser))
+
+
 class _Reader:
     """Builds plain values itself, because YAML 1.1 reads NO, 06:00 and 007 as other things."""
 

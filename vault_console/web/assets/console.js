@@ -142,9 +142,12 @@ async function send(form, button) {
   changes++;
   document.body.classList.add("sending");
   form.querySelector(".form-error")?.remove();
+  // The answer takes the place of such a form, and so of anything typed into it meanwhile.
+  form.inert = form.hasAttribute("data-redrawn");
   try {
     const { response, page } = await load(url, { method: "POST", body });
-    if (!response.ok && !response.redirected) return refuse(form, page.getElementById("problem").textContent);
+    const problem = !response.ok && !response.redirected && page.getElementById("problem");
+    if (problem) return refuse(form, problem.textContent);
     form.reset();
     form.closest("details.menu")?.removeAttribute("open");
     const elsewhere = response.url !== location.href.split("#")[0];
@@ -153,6 +156,7 @@ async function send(form, button) {
     show(page);
     notify(page.getElementById("notice").textContent);
     if (elsewhere) scrollTo(0, 0);
+    if (form.inert) byId("main").querySelector("[autofocus]")?.focus();
     if (document.activeElement === document.body) {
       const next = (around?.isConnected && around.querySelector("button, a")) || byId("main");
       next.focus({ preventScroll: true });
@@ -160,7 +164,7 @@ async function send(form, button) {
   } catch {
     refuse(form, "The server did not answer, so this may or may not have been done. See the audit log.");
   } finally {
-    sending = false;
+    sending = form.inert = false;
     document.body.classList.remove("sending");
   }
 }
