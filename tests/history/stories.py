@@ -346,7 +346,8 @@ class Story:
         self.told.append(f"$ qvault {' '.join(arguments)}\n[to be killed at moment {nth}]")
         if in_a_process(die_at_commit, self.project.root, arguments, nth, self.site.postgres):
             self.counts["kills"] += 1
-            if arguments[0] != "job" or self.statuses("FAILED"):
+            failed = {job for job, _, _ in self.statuses("FAILED")}
+            if arguments[0] != "job" or arguments[2] in failed:
                 again = arguments[0] == "job" or {"--changed", "--stale"} & {*arguments}
                 self.qvault(*(arguments if again else ["run"]))
 

@@ -1,5 +1,7 @@
 """What only PostgreSQL's checkpoints have to cope with."""
 
+import os
+import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 from vault_engine.warehouse import control_tables
 from vault_engine.warehouse.base import Purpose, WarehouseError
 from vault_engine.warehouse.checkpoints import NO_TABLE, Restore
+from vault_engine.warehouse.postgres import origins
 
 FITTED = """
     CREATE TABLE s.audit (n int);
@@ -184,3 +187,67 @@ def test_two_runs_upgrade_and_keep_at_once(bench):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, range(3)))
     assert (bench.store.names(), len(bench.copies())) == ({"s.t": {"n1", "n2"}}, 1)
+
+
+CHANGES = [
+    "INSERT INTO s.t SELECT {n} % 7, 'a' FROM generate_series(1, 2)",
+    "UPDATE s.t SET b = b || 'x' WHERE a = {n} % 20",
+    "UPDATE s.t SET b = b WHERE a = {n} % 20",
+    "UPDATE s.t SET b = b",
+    "DELETE FROM s.t WHERE a = {n} % 20",
+    "DELETE FROM s.t WHERE ctid = (SELECT min(ctid) FROM s.t)",
+    "BEGIN; SAVEPOINT p; INSERT INTO s.t VALUES ({n}, 'late'); RELEASE p; COMMIT",
+    "BEGIN; DELETE FROM s.t; ROLLBACK",
+    "VACUUM s.t",
+    "VACUUM FREEZE s.t",
+    "VACUUM FULL s.t",
+    "ALTER TABLE s.t DROP COLUMN b; ALTER TABLE s.t ADD COLUMN b text DEFAULT '{n}'",
+    "TRUNCATE s.t; INSERT INTO s.t SELECT i % 20, '{n}' FROM generate_series(1, 40) AS i",
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("QVAULT_CHECKPOINT_STORIES", 1))))
+def test_rows_that_move_vacuums_and_late_commits_hide_no_change(bench, seed):
+    """The digest of a twin that has no checkpoints comes from hashing every row."""
+    chance, store, kept = random.Random(seed), bench.store, {}
+    bench.sql("CREATE TABLE s.t AS SELECT i % 20 AS a, 'b' AS b FROM generate_series(1, 40) AS i")
+
+    def truth():
+        bench.sql("DROP TABLE IF EXISTS s.twin", "CREATE TABLE s.twin AS TABLE s.t")
+        return store.digest("s.twin")
+
+    with bench.warehouse.session(Purpose("other")) as other:
+        for n in range(50):
+            roll = chance.random()
+            bench.sql(*(each.format(n=n) for each in chance.sample(CHANGES, 2)))
+            if roll < 0.2:
+                other.begin()
+                other.query(f"INSERT INTO s.t VALUES (-{n}, 'open')")
+            assert store.digest("s.t") == (digest := truth())
+            if roll < 0.8 or not kept:
+                assert store.keep("s.t", f"n{n}").digest == digest
+                kept[f"n{n}"] = digest
+            elif roll < 0.9:
+                store.forget("s.t", [kept.popitem()[0]])
+            else:
+                store.restore([Restore("s.t", name := chance.choice(list(kept)))])
+                assert truth() == kept[name]
+            if roll < 0.2:
+                other.commit()
+    for name, digest in kept.items():
+        store.restore([Restore("s.t", name)])
+        assert truth() == digest
+
+
+def test_a_row_that_goes_while_the_places_are_being_matched_is_seen_to_go(bench, monkeypatch):
+    bench.sql("CREATE TABLE s.t AS SELECT generate_series(1, 9) AS n")
+    bench.store.keep("s.t", "a")
+    match = origins._unmatched
+
+    def slowly(*places):
+        with bench.warehouse.session(Purpose("other")) as other:
+            other.query("DELETE FROM s.t WHERE n = 5")
+        return match(*places)
+
+    monkeypatch.setattr(origins, "_unmatched", slowly)
+    assert bench.store.keep("s.t", "b").rows == 8

@@ -84,6 +84,8 @@ class Kept(NamedTuple):
     """Its place among the snapshots that share that table."""
     sums: str = ""
     """With no design, a view's definition. For a suspended foreign key, its SQL."""
+    origins: str = ""
+    """What the warehouse's store knows of where the table's rows lay."""
 
     @property
     def snapshot(self) -> Snapshot:

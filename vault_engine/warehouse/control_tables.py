@@ -44,6 +44,7 @@ _SINCE_FORMAT_2 = {
         "copy_name": "VARCHAR",
         "step": "INTEGER",
         "sums": "VARCHAR",
+        "origins": "VARCHAR",
     },
     "checkpoint_files": {"name": "VARCHAR", **_RECEIPT},
     "rejected_rows": {

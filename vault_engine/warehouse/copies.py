@@ -24,6 +24,7 @@ class Copied(NamedTuple):
     sums: list[int]
     """The table's number of rows, their size in bytes, and the sums of their hashes."""
     added: int
+    origins: str = ""
 
 
 class CopyStore(CheckpointStore):
@@ -75,14 +76,13 @@ class CopyStore(CheckpointStore):
         return [Kept(*row) for row in self.session.query(query)]
 
     def _copy(self, new: Kept, design: Design, earlier: list[Kept], only_added_to: bool) -> Kept:
-        newest_first = sorted((kept for kept in earlier if kept.design), key=lambda k: -k.step)
-        alike = (k for k in newest_first if Design.from_json(k.design).layout == design.layout)
-        if last := next(alike, None):
+        if last := last_alike(earlier, design):
             copy, step = last.copy_name, last.step + 1
-            sums, added = self._advance(new.target, design, last, only_added_to)
+            sums, added, origins = self._advance(new.target, design, last, only_added_to)
         else:
             copy, step = f"checkpoint_{uuid4().hex}", 1
-            sums, added = self._start_copy(new.target, design, self.session.control_table(copy))
+            table = self.session.control_table(copy)
+            sums, added, origins = self._start_copy(new.target, design, table)
         return new._replace(
             digest=digest_of(design, sums),
             row_count=sums[0],
@@ -91,6 +91,7 @@ class CopyStore(CheckpointStore):
             copy_name=copy,
             step=step,
             sums=json.dumps(sums),
+            origins=origins,
         )
 
     def _forget(self, table: str, names: Collection[str]) -> None:
@@ -117,9 +118,16 @@ def copy_columns(design: Design) -> list[str]:
     return [f"c{number}" for number in range(1, len(design.stored) + 1)]
 
 
-def adds_up(last: Kept, change: Iterable[int | None], sums: list[int]) -> bool:
-    """Whether the sums of a snapshot and of the rows that moved since are those of the table."""
-    return [a + (b or 0) for a, b in zip(json.loads(last.sums), change, strict=True)] == sums
+def last_alike(earlier: Iterable[Kept], design: Design) -> Kept | None:
+    """The last step of the copy that can take rows of this design."""
+    newest_first = sorted((kept for kept in earlier if kept.design), key=lambda kept: -kept.step)
+    alike = (k for k in newest_first if Design.from_json(k.design).layout == design.layout)
+    return next(alike, None)
+
+
+def sums_after(last: Kept, change: Iterable[int | None]) -> list[int]:
+    """A snapshot's sums, with those of the rows that moved since."""
+    return [a + (b or 0) for a, b in zip(json.loads(last.sums), change, strict=True)]
 
 
 def _pruning_sql(copy: str, left: list[int], last: int) -> list[str]:

@@ -18,7 +18,7 @@ from vault_engine.warehouse.checkpoints import (
     digest_of,
     replacing_view,
 )
-from vault_engine.warehouse.copies import Copied, CopyStore, adds_up, copy_columns
+from vault_engine.warehouse.copies import Copied, CopyStore, copy_columns, sums_after
 from vault_engine.warehouse.duckdb.design import TableAddress, read_design
 from vault_engine.warehouse.duckdb.restoring import (
     Refill,
@@ -117,12 +117,12 @@ class DuckDBCheckpoints(CopyStore):
         if only_added_to:
             newest = f"SELECT {step}, NULL, * FROM {rows} OFFSET {before[0]}"
             [(added,)] = self.session.query(f"INSERT INTO {copy} {newest}")
-            if adds_up(last, self.session.query(change)[0], sums):
+            if sums_after(last, self.session.query(change)[0]) == sums:
                 return Copied(sums, added)
         if all(column.name.lower() != "rowid" for column in design.columns):
             placed = self._renamed(table, design, "t.rowid AS place, ")
             added += self._guess(placed, design, copy, step, most=2 * (sums[0] + before[0]))
-            if adds_up(last, self.session.query(change)[0], sums):
+            if sums_after(last, self.session.query(change)[0]) == sums:
                 return Copied(sums, added)
         return Copied(sums, added + self._settle(rows, design, copy, step))
 

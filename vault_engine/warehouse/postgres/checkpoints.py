@@ -1,5 +1,6 @@
 """Keeps checkpoints on PostgreSQL."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,9 +11,10 @@ from vault_engine.sql.names import in_quotes, quote_table
 from vault_engine.warehouse.base import WarehouseError
 from vault_engine.warehouse.checkpoints import NO_TABLE, Kept, OutOfReach, Restore, digest_of
 from vault_engine.warehouse.control_tables import list_sql
-from vault_engine.warehouse.copies import Copied, CopyStore, adds_up, copy_columns
+from vault_engine.warehouse.copies import Copied, CopyStore, copy_columns, last_alike, sums_after
 from vault_engine.warehouse.postgres import rows
 from vault_engine.warehouse.postgres.design import read_design
+from vault_engine.warehouse.postgres.origins import Origins, carried_over, copy_rows_in_question, origins_now
 from vault_engine.warehouse.postgres.restoring import (
     OWN_SETTINGS,
     Restoration,
@@ -21,6 +23,9 @@ from vault_engine.warehouse.postgres.restoring import (
 )
 from vault_engine.warehouse.postgres.views import SavedView, look_up, views_on
 from vault_engine.warehouse.table_design import Design
+
+REWRITTEN_SHARE = 4
+"""A table counts as rewritten if more than one row in so many was written since its last step."""
 
 
 class PostgresCheckpoints(CopyStore):
@@ -49,7 +54,7 @@ class PostgresCheckpoints(CopyStore):
         return read_design(self.session.query, found.oid, fittings=fittings)
 
     def _digest(self, table: str) -> str:
-        with self._turn(()):
+        with self._turn([table]):
             design = self._design(table, fittings=False)
             return digest_of(design, self._sums(table, design)) if design else NO_TABLE
 
@@ -83,32 +88,66 @@ class PostgresCheckpoints(CopyStore):
         return True
 
     def _sums(self, table: str, design: Design) -> list[int]:
-        return self._numbers(rows.sums_sql(rows.values_of(design), f"{self._quoted(table)} AS t"))
+        """The caller has the table's turn."""
+        quoted, last = self._quoted(table), last_alike(self._latest_kept(table, ""), design)
+        known = last and self._origins(table, design, last)[0]
+        if not (last and known and known.noted):
+            return self._numbers(rows.sums_sql(rows.values_of(design), f"{quoted} AS t"))
+        change = rows.change_sql(quoted, design, known, self._in_question(table, last, known))
+        return sums_after(last, self._numbers(change))
+
+    def _in_question(self, table: str, last: Kept, known: Origins) -> str:
+        quoted, copy = self._quoted(table), self.session.control_table(last.copy_name)
+        return copy_rows_in_question(self.session, quoted, copy, known.noted, last.row_count)
+
+    def _origins(self, table: str, design: Design, last: Kept) -> tuple[Origins, Origins | None]:
+        """What still holds of the last step's, and what would hold if all were noted now."""
+        now = origins_now(self.session, self._quoted(table), design)
+        before = Origins.from_json(last.origins)
+        return carried_over(before, now) if before and now else Origins("", 0, 0), now
 
     def _start_copy(self, table: str, design: Design, copy: str) -> Copied:
-        columns = copy_columns(design)
+        columns, now = copy_columns(design), origins_now(self.session, self._quoted(table), design)
         sums = self._numbers(
-            f"CREATE TABLE {copy} (came, went, {', '.join(columns)}) AS SELECT 1, NULL::integer, "
-            f"{', '.join(rows.values_of(design))} FROM {self._quoted(table)} AS t; "
-            + rows.sums_sql(columns, copy)
+            f"CREATE TABLE {copy} (came, went, origin, {', '.join(columns)}) AS "
+            f"SELECT 1, NULL::integer, t.ctid, {', '.join(rows.values_of(design))} "
+            f"FROM {self._quoted(table)} AS t; {rows.sums_sql(columns, copy)}"
         )
-        return Copied(sums, sums[0])
+        return Copied(sums, sums[0], json.dumps(now) if now else "")
 
     def _advance(self, table: str, design: Design, last: Kept, only_added_to: bool) -> Copied:
         copy, step = self.session.control_table(last.copy_name), last.step + 1
-        if only_added_to:
-            # The rows of transactions since the one that listed the last snapshot.
-            name = list_sql(self.session, [last.name])
-            since = f"SELECT age(xmin) FROM {self._list} WHERE {self._of(table)} AND name = {name}"
-            change = self._numbers(
-                f"INSERT INTO {copy} SELECT {step}, NULL, {', '.join(rows.values_of(design))} "
-                f"FROM {self._quoted(table)} AS t WHERE age(t.xmin) < ({since}); "
-                + rows.sums_sql(copy_columns(design), f"{copy} WHERE came = {step}")
+        known, now = self._origins(table, design, last)
+        if only_added_to and not now:
+            return self._append(table, design, last)
+        # With nothing known of the last step, this is the moment to learn.
+        most = -1 if now is None else last.row_count // REWRITTEN_SHARE if known.seen else 2**62
+        copy_rows = self._in_question(table, last, known)
+        notes, added, *change = self._numbers(
+            rows.advancing_sql(self._quoted(table), design, known, copy_rows, copy, step, most)
+        )
+        if last.origins:
+            # If the new step is forgotten, the copy's origins are no longer those of the last.
+            self.session.query(
+                f"UPDATE {self._list} SET origins = '' WHERE {self._of(table)} AND origins <> '' "
+                f"AND copy_name = {self.session.literal(last.copy_name)}"
             )
-            if adds_up(last, change, sums := self._sums(table, design)):
-                return Copied(sums, change[0])
-        added, *sums = self._numbers(rows.advancing_sql(self._quoted(table), design, copy, step))
-        return Copied(sums, added)
+        origins = now if notes else now and known._replace(seen=now.seen)
+        return Copied(sums_after(last, change), added, json.dumps(origins) if origins else "")
+
+    def _append(self, table: str, design: Design, last: Kept) -> Copied:
+        """Tries the rows of the transactions since the one that listed the last snapshot."""
+        copy, step = self.session.control_table(last.copy_name), last.step + 1
+        name = list_sql(self.session, [last.name])
+        since = f"SELECT age(xmin) FROM {self._list} WHERE {self._of(table)} AND name = {name}"
+        change = self._numbers(
+            f"INSERT INTO {copy} SELECT {step}, NULL, t.ctid, {', '.join(rows.values_of(design))} "
+            f"FROM {self._quoted(table)} AS t WHERE age(t.xmin) < ({since}); "
+            + rows.sums_sql(copy_columns(design), f"{copy} WHERE came = {step}")
+        )
+        if (sums := sums_after(last, change)) == self._sums(table, design):
+            return Copied(sums, change[0])
+        return self._advance(table, design, last._replace(sums=json.dumps(sums)), False)
 
     def _restore(self, places: Sequence[Restore]) -> None:
         restoration = Restoration(self.session)
