@@ -346,8 +346,9 @@ class Story:
         self.told.append(f"$ qvault {' '.join(arguments)}\n[to be killed at moment {nth}]")
         if in_a_process(die_at_commit, self.project.root, arguments, nth, self.site.postgres):
             self.counts["kills"] += 1
-            failed = {job for job, _, _ in self.statuses("FAILED")}
-            if arguments[0] != "job" or arguments[2] in failed:
+            failed = {(job, date(day)) for job, day, _ in self.statuses("FAILED")}
+            skipped = (*arguments[2:3], arguments[-1] if self.pipeline.dated else date(self.days))
+            if arguments[0] != "job" or skipped in failed:
                 again = arguments[0] == "job" or {"--changed", "--stale"} & {*arguments}
                 self.qvault(*(arguments if again else ["run"]))
 

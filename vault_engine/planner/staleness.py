@@ -1,6 +1,6 @@
 """Follows a change to what was built from it, and reruns what may rerun by itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import starmap
 
@@ -51,6 +51,8 @@ def _outdated(view: View, job: Job, run: BatchRun, why: str) -> Cell:
         return cell
     if cell.status is Status.MISSED and (inactive := view.board.why_inactive(job, run)):
         return cell._replace(status=Status.SKIPPED, note=inactive)
+    if cell.status is Status.MISSED and not cell.in_tables and _has_missed_source(view, job, run):
+        return cell  # It would only be missed again.
     return cell._replace(status=Status.STALE, built_from="", waived=False, note=why)
 
 
@@ -118,12 +120,25 @@ def restate(view: View, runs: Iterable[BatchRun]) -> None:
 
 
 def has_stale_source(view: View, job: Job, run: BatchRun) -> bool:
-    return _follows_stale_write(view, job, run) or any(
-        view.board.cell(writer.name, theirs).status is Status.STALE
+    stale = _sources_with(Status.STALE, view, job, run)
+    return _follows_stale_write(view, job, run) or any(stale)
+
+
+def _has_missed_source(view: View, job: Job, run: BatchRun) -> bool:
+    missed = _sources_with(Status.MISSED, view, job, run)
+    needs_all = job.settings.dependency_logic != "or"
+    return needs_all and any(name in view.shapes.required(job) for name in missed)
+
+
+def _sources_with(status: Status, view: View, job: Job, run: BatchRun) -> Iterator[str]:
+    """Those that have a writer with this status for the job's date."""
+    return (
+        table.name
         for table in view.shapes.written_sources(job)
         if view.coverage.aligned(run, table.batch)
         for theirs in view.coverage.overlapping(run, table.batch)
         for writer in table.writers
+        if view.board.cell(writer.name, theirs).status is status
     )
 
 
