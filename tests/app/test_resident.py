@@ -112,6 +112,21 @@ def test_the_timer_opens_a_date_when_it_falls_due(project):
     assert project.dates() == {"2013-01-01": "SUCCESS"}
 
 
+def test_the_timer_is_set_though_a_long_job_is_running(project):
+    batches = {
+        "slow": {"groups": ["default"]},
+        "nightly": {"groups": ["dated"], "calendar": {"every": "day", "start": "2013-01-01"}},
+    }
+    project.configure(batches=batches)
+    project.yaml_job("long", command=[sys.executable, "-c", UNTIL_GO], target="t.long")
+    project.job("dated/a", "CREATE OR REPLACE TABLE t.a AS SELECT {{ business_date }} d")
+    project.cli("validate", expect=0)
+    project.set_time("2013-01-01T23:59:58+00:00")
+    with working(project) as worker:
+        wait_until(lambda: worker.done("dated/a"), 25)
+        assert not worker.done("long")
+
+
 def test_a_long_job_delays_no_signal_and_outlives_a_broken_project_and_an_edit(project):
     with_long_job(project)
     project.job("after", "CREATE OR REPLACE TABLE t.after AS SELECT 'old' v", sources=["t.long"])

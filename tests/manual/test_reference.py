@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from vault_console.cli.main import app
+from vault_console.cli.main import app_of
 from vault_engine.catalog.job_settings import CommandSettings
 from vault_engine.catalog.load_settings import LoadSettings
 from vault_engine.catalog.producer_settings import ExtractSettings, PythonSettings
@@ -54,7 +54,9 @@ def test_every_setting_of_a_kind_is_on_one_page(model):
     assert min((missing_from(path.read_text()) for path in PAGES), key=len) == set()
 
 
-@pytest.mark.parametrize(("name", "command"), dict(commands(typer.main.get_command(app))).items())
+@pytest.mark.parametrize(
+    ("name", "command"), dict(commands(typer.main.get_command(app_of()))).items()
+)
 def test_every_command_is_listed_with_its_options(name, command):
     text = page("commands")
     rows = re.findall(rf"^\|[^|]*`{name}[ `].*", text, re.MULTILINE)
@@ -66,7 +68,7 @@ def test_every_command_is_listed_with_its_options(name, command):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_the_commands_and_options_that_a_page_shows_exist(path):
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(app_of())
     shown = r"(?:^\s*|[`/]|\$ )qvault +(?:(?:-C|--env) [^\s`]+ )*([a-z][^`#>|\n]*)"
     for line in re.findall(shown, path.read_text(), re.MULTILINE):
         command, words = root, line.split()

@@ -1,6 +1,11 @@
 """Statements, their counts and their log rows, on DuckDB."""
 
+from unittest import mock
+
+import duckdb
 import pytest
+
+from vault_engine.warehouse.duckdb.adapter import DuckDBSession
 
 
 def counts(project, job=None):
@@ -152,3 +157,47 @@ def test_old_log_rows_go_but_not_those_that_a_failed_job_needs(project):
     project.sql("create table late as select 2 as n")
     project.run()
     assert project.column("from t order by 1") == [1, 2]
+
+
+CLEAR_AND_FILL = """
+    DELETE FROM t.a WHERE d = {{ business_date }};
+    INSERT INTO t.a SELECT {{ business_date }}, CAST(word AS INT) FROM t.words
+"""
+
+
+@pytest.fixture
+def brief_job(project, monkeypatch):
+    """It has run for one date, in no time, and owes another."""
+    monkeypatch.setattr(project, "clock", lambda: 2e9)
+    tables = "CREATE TABLE t.a (d DATE, n INT); CREATE TABLE t.words AS SELECT '1' AS word"
+    project.write("setup/1.sql", tables)
+    project.job("a", CLEAR_AND_FILL)
+    project.daily(1)
+    project.run()
+    project.daily(2)
+
+
+def test_a_delete_that_found_nothing_is_logged_even_if_the_next_statement_fails(project, brief_job):
+    project.sql("UPDATE t.words SET word = 'x'")
+    assert project.run().exit_status == 1
+    project.sql("UPDATE t.words SET word = '2'")
+    assert project.run().exit_status == 0
+    story = [(1, "SUCCESS"), (2, "FAILED"), (2, "SUCCESS")]
+    logged = "SELECT statement, status FROM qvault.statement_log WHERE period = '2013-01-02'"
+    assert project.sql(f"{logged} ORDER BY attempt, statement") == story
+    assert [(row["statement"], row["status"]) for row in project.log("a")][2:] == story
+
+
+@pytest.mark.parametrize(("trigger", "commits"), [(False, 1), (True, 2)])
+def test_its_row_shares_the_next_commit_unless_there_are_triggers(
+    project, brief_job, trigger, commits
+):
+    if trigger:
+        if duckdb.__version__ < "2":
+            pytest.skip("DuckDB 1 has no triggers")
+        project.sql("CREATE TRIGGER x AFTER DELETE ON t.a INSERT INTO t.words VALUES ('5')")
+    with mock.patch.object(
+        DuckDBSession, "commit", autospec=True, side_effect=DuckDBSession.commit
+    ) as commit:
+        project.run()
+    assert sum(".statement_log" in str(call) for call in commit.call_args_list) == commits

@@ -13,7 +13,7 @@ import typer.main
 from tests.manual.test_reference import commands
 from tests.projects import Project
 from vault_console.api.app import create_app
-from vault_console.cli.main import app
+from vault_console.cli.main import app_of
 from vault_engine.catalog.job_settings import CommandSettings
 from vault_engine.catalog.load_settings import LoadSettings
 from vault_engine.catalog.settings import ProjectSettings
@@ -40,7 +40,7 @@ JSON_COMMANDS = (
 
 
 def command_names():
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(app_of())
     for name, command in [("", root), *commands(root)]:
         yield f"command {name}".rstrip()
         for parameter in command.params:

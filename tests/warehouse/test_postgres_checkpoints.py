@@ -223,7 +223,8 @@ def test_rows_that_move_vacuums_and_late_commits_hide_no_change(bench, seed):
             if roll < 0.2:
                 other.begin()
                 other.query(f"INSERT INTO s.t VALUES (-{n}, 'open')")
-            assert store.digest("s.t") == (digest := truth())
+            digest = truth()
+            assert store.digest("s.t") == digest
             if roll < 0.8 or not kept:
                 assert store.keep("s.t", f"n{n}").digest == digest
                 kept[f"n{n}"] = digest

@@ -4,49 +4,32 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated
 
 import typer
 
-from vault_console.cli import (
-    agent,
-    batch,
-    dev,
-    exchange,
-    forecast,
-    history,
-    job,
-    plan,
-    project,
-    reports,
-    run,
-    serve,
-    signals,
-    tracing,
-    trying,
-)
 from vault_console.cli.common import Place, complain, print_json
 from vault_engine.common.errors import ProjectError, Refusal, VaultError
 
 _MODULES = (
-    project,
-    run,
-    history,
-    trying,
-    plan,
-    tracing,
-    reports,
-    forecast,
-    batch,
-    job,
-    signals,
-    exchange,
-    dev,
-    serve,
-    agent,
+    "project",
+    "run",
+    "history",
+    "trying",
+    "plan",
+    "tracing",
+    "reports",
+    "forecast",
+    "batch",
+    "job",
+    "signals",
+    "exchange",
+    "dev",
+    "serve",
+    "agent",
 )
 
 
@@ -75,7 +58,8 @@ def _options(
     context.obj = Place(folder or Path(), env)
 
 
-def _app_of(modules: Iterable[ModuleType]) -> typer.Typer:
+@cache
+def app_of(modules: tuple[str, ...] = _MODULES) -> typer.Typer:
     made = typer.Typer(
         name="qvault",
         callback=_options,
@@ -89,11 +73,8 @@ def _app_of(modules: Iterable[ModuleType]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for module in modules:
-        made.add_typer(module.app)
+        made.add_typer(import_module(f"vault_console.cli.{module}").app)
     return made
-
-
-app = _app_of(_MODULES)
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:
@@ -101,7 +82,7 @@ def _app_for(arguments: list[str]) -> typer.Typer:
     words = list(arguments)
     while words[:1] in (["-C"], ["--env"]):
         del words[:2]
-    return _app_of([run]) if words[:1] == ["run"] else app
+    return app_of(("run",)) if words[:1] == ["run"] else app_of()
 
 
 def _print_refusal(arguments: list[str] | None, cause: str, fix: str) -> None:

@@ -188,9 +188,12 @@ class ResidentWorker:
                 shift.standby.wind_down()
             elif shift.standby and outside:
                 shift.standby.wake(outside=True)
-        if not (self._unasked and free) or any(shift.takes_new_work for shift in self._shifts):
+        if not (self._unasked and free):
             return
-        if (pause := self._resume_at - time.monotonic()) > 0:
+        if any(shift.takes_new_work for shift in self._shifts):
+            if outside:
+                self._has_work(free, outside=True)  # It sets the timer.
+        elif (pause := self._resume_at - time.monotonic()) > 0:
             self.look_in(pause)
         elif self._has_work(free, outside=outside):
             self._start_unasked(vault, free)
@@ -201,10 +204,10 @@ class ResidentWorker:
             session.shed_closed_runs()
             with session.writing(catch_up=outside or not session.is_loaded) as (_, view):
                 planner = session.planner
+                self.look_in(next_due(planner) - view.now)
                 runs = [each.run for each in planner.ready()] + [g.run for g in planner.gates()]
                 if any(run.batch in batches for run in runs):
                     return True
-                self.look_in(next_due(planner) - view.now)
                 self._note("dates", list(session.unopened.values()))
                 return planner.has_errands() and not self.is_running
 

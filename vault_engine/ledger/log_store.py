@@ -14,6 +14,7 @@ from vault_engine.ledger.writes import upsert
 from vault_engine.planner.state import Attempt
 
 _log = tables.statement_log
+_COLUMNS = _log.c.keys()
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class LogFilter:
 
 
 def copy_rows(connection: Connection, rows: Iterable[LogRow]) -> None:
-    copies = [{column.name: getattr(row, column.name) for column in _log.c} for row in rows]
+    copies = [{name: getattr(row, name) for name in _COLUMNS} for row in rows]
     for copy in copies:
         if copy["status"] == UNSETTLED:
             copy |= {"status": "FAILED", "error": "Its worker was lost; it may have taken effect."}

@@ -4,26 +4,27 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from functools import cache
-from importlib import import_module
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Executable, bindparam, cast, func, select
+from sqlalchemy import BigInteger, Insert, bindparam, cast, func, select
 
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.tables.core import heads, statement_log
 from vault_engine.ledger.tables.log_sums import log_sums
+from vault_engine.ledger.writes import insert_into, insert_rows
 
 DAY = 86400
 ALL_JOBS = ""
 """Stands for a job in the row that sums a whole day."""
 
-_ATTEMPTS_AT_ONCE = 500
+_ATTEMPTS_AT_ONCE = 64
 _s = log_sums.c
 _SUMS = [column.name for column in log_sums.c if not column.primary_key]
 _COUNTS = ("rows_inserted", "rows_updated", "rows_deleted")
 _SUMMED = ("attempt", "statement", "job", "status", "started_at", "ended_at", *_COUNTS)
 _HELD = select(*(statement_log.c[name] for name in _SUMMED)).where(
-    statement_log.c.attempt.in_(bindparam("attempts", expanding=True))
+    statement_log.c.attempt.between(bindparam("low"), bindparam("high"))
 )
 
 
@@ -75,13 +76,12 @@ def by_job(transaction: Transaction, first_day: int) -> list[JobSums]:
 
 def add_to_sums(transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
     """Call it just before `rows` are stored. A row that replaces another counts in its place."""
-    attempts = list({row["attempt"] for row in rows})
+    attempts = sorted({row["attempt"] for row in rows})
+    spans = ([*span] for _, span in groupby(attempts, lambda n: n // _ATTEMPTS_AT_ONCE))
     held = {
-        (row["attempt"], row["statement"]): row
-        for start in range(0, len(attempts), _ATTEMPTS_AT_ONCE)
-        for row in transaction.execute(
-            _HELD, {"attempts": attempts[start : start + _ATTEMPTS_AT_ONCE]}
-        ).mappings()
+        (row[0], row[1]): row._mapping
+        for span in spans
+        for row in transaction.execute(_HELD, {"low": span[0], "high": span[-1]})
     }
     seen = {attempt for attempt, _ in held}
     steps: dict[tuple[str, int], dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_SUMS, 0))
@@ -91,9 +91,8 @@ def add_to_sums(transaction: Transaction, rows: Sequence[Mapping[str, Any]]) -> 
             _count(steps, old["job"], old, -1, first=False)
         _count(steps, old["job"] if old else row["job"], row, 1, first=row["attempt"] not in seen)
         seen.add(row["attempt"])
-    if steps:
-        values = [{"job": job, "day": day, **step} for (job, day), step in steps.items()]
-        transaction.execute(_adding(transaction.dialect.name), values)
+    values = [{"job": job, "day": day, **step} for (job, day), step in steps.items()]
+    insert_rows(transaction, _adding(transaction.dialect.name), values)
 
 
 def _count(
@@ -115,9 +114,9 @@ def _count(
 
 
 @cache
-def _adding(dialect: str) -> Executable:
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(log_sums)
-    statement: Executable = insert.on_conflict_do_update(
+def _adding(dialect: str) -> Insert:
+    insert = insert_into(dialect, log_sums)
+    statement: Insert = insert.on_conflict_do_update(
         index_elements=list(log_sums.primary_key),
         set_={name: log_sums.c[name] + insert.excluded[name] for name in _SUMS},
     )

@@ -8,8 +8,10 @@ from sqlalchemy import bindparam, select
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.tables.core import attempts
 from vault_engine.ledger.tables.history import texts
+from vault_engine.ledger.writes import insert_rows
 
 _AT_ONCE = 5000
+_ADD = texts.insert()
 _KNOWN = select(texts.c.key).where(texts.c.key.in_(bindparam("keys", expanding=True)))
 
 
@@ -28,8 +30,7 @@ def missing(transaction: Transaction, keys: Collection[str]) -> set[str]:
 
 
 def add(transaction: Transaction, new: Sequence[JobText]) -> None:
-    if new:
-        transaction.execute(texts.insert(), [text._asdict() for text in new])
+    insert_rows(transaction, _ADD, [text._asdict() for text in new])
 
 
 def of_attempts(

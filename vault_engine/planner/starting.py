@@ -79,6 +79,7 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
         trusts_log=bool(cell.recovered_on) and cell.recovered_on == digest(sorted(inputs.items())),
         repeats=on_request and repeats(view, job, run, cell.redo),
         undone=cell.undone,
+        is_brief=any(took < 1 for took in view.board.head(job, run.context).durations[-1:]),
     )
     view.board.put(job, run, running)
     view.state.put_attempt(new_attempt(view, job, run, running))

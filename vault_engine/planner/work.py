@@ -67,6 +67,8 @@ class Work:
     """Without a calendar: it does its last work over, on the same deliveries."""
     undone: bool = False
     """An operator has vouched that it may run from the top."""
+    is_brief: bool = False
+    """It took under a second the last time."""
 
 
 @dataclass(frozen=True, slots=True)

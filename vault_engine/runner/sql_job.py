@@ -116,6 +116,7 @@ class _Pass:
         self.current = self.job.statements[0]
         self.current_started = task.clock()
         self.strays: list[str] = []
+        self.unlogged: list[LogRow] = []
         self.may_have_written = False
         self.withholds = self.job.settings.publishes_after_checks
         dialect = self.session.dialect
@@ -143,6 +144,10 @@ class _Pass:
             return self._settle(unit, error) if unit else self._failure(str(error))
         except JobError as error:
             return self._failure(str(error))
+        finally:
+            with suppress(WarehouseError):
+                if self.unlogged:
+                    self._write([], settles=False)
         return Result(Status.SUCCESS, rows=total_rows(self.committed), strays=tuple(self.strays))
 
     def _came_back_empty(self, statement: Statement, counts: Counts) -> bool:
@@ -208,6 +213,10 @@ class _Pass:
                 self._check_dates(rows, can_roll_back=together)
             if withheld:
                 self.task.before_commit(self.session, [*self.committed, *rows])
+            if together and self._row_may_wait(rows):
+                self.session.commit()
+                self.committed, self.unlogged = [*self.committed, *rows], [*self.unlogged, *rows]
+                return
             rows = self._commit(unit, rows, together)
         except JobError as error:
             self.session.rollback()
@@ -225,6 +234,22 @@ class _Pass:
             raise
         self.committed += rows
         self.task.post(StatementsEnded(tuple(rows)))
+
+    def _row_may_wait(self, rows: Sequence[LogRow]) -> bool:
+        """Whether it is a date's DELETE that found nothing, as on every first run of a date.
+
+        Its row then commits with the next one, which spares a brief job half its writes to disk.
+        A kill in between leaves things as one just before the DELETE would.
+        """
+        work, statement = self.task.work, self.current
+        return (
+            work.is_brief
+            and not self.session.may_have_triggers()
+            and [row.rows_deleted for row in rows] == [0]
+            and any(check.delete == statement.number for check in work.date_checks)
+            and any(each.enabled for each in self.job.statements[statement.number :])
+            and not self.job.settings.is_one_transaction
+        )
 
     def _check_dates(self, rows: list[LogRow], *, can_roll_back: bool) -> None:
         if self.task.work.date_checks:
@@ -244,7 +269,8 @@ class _Pass:
             self.session.rollback()
             rows = [replace(r, rows_inserted=0, rows_updated=0, rows_deleted=0) for r in rows]
         elif together:
-            self.session.commit(self.log.insert_sql(rows))
+            self.session.commit(self.log.insert_sql([*self.unlogged, *rows]))
+            self._note_logged()
             return rows
         elif len(unit) > 1:
             self.session.commit()
@@ -273,18 +299,21 @@ class _Pass:
         one_step = len(unit) == 1 and self.current.kind is not Kind.PROCEDURAL
         if uncertain and not one_step:
             row = replace(row, uncertain=True)
-        self.task.post(StatementsEnded((row,)))
         with suppress(WarehouseError):
-            if uncertain and len(unit) > 1:
-                # The other statements' rows stay unsettled, as each may have committed.
-                self._write([row], settles=False)
-            else:
-                self._write([row], settles=uncertain)
+            # The rows of a unit's other statements stay unsettled, as each may have committed.
+            self._write([row], settles=uncertain and len(unit) == 1)
+        self.task.post(StatementsEnded((row,)))
 
     def _write(self, rows: Sequence[LogRow], *, settles: bool = True) -> None:
         settles = settles and self.session.deletes_from_log
         clear = [self.log.clear_unsettled_sql(self.task.work.execution)] if settles else []
-        self.session.record(self.log.insert_sql(rows), *clear)
+        self.session.record(self.log.insert_sql([*self.unlogged, *rows]), *clear)
+        self._note_logged()
+
+    def _note_logged(self) -> None:
+        if self.unlogged:
+            self.task.post(StatementsEnded(tuple(self.unlogged)))
+            self.unlogged = []
 
     def _row(
         self,

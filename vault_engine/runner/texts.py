@@ -20,6 +20,8 @@ class Texts:
 
     def remember(self, transaction: Transaction, jobs: Iterable[Job], now: float) -> None:
         unknown = {job.text_key: job for job in jobs if job.text_key not in self._known}
+        if not unknown:
+            return
         self._known.update(unknown)
         new = text_store.missing(transaction, unknown.keys())
         text_store.add(transaction, [self._text(unknown[key], now) for key in new])

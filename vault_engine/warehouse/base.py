@@ -173,6 +173,10 @@ class Session(ABC):
         """A query that gives these rows, where the engine has a faster way than a long VALUES."""
         return None
 
+    def may_have_triggers(self) -> bool:
+        """Whether a statement that changes no row may still have set something off."""
+        return True
+
     def shares_commit(self, statement: Statement) -> bool:
         """Whether the statement can commit in one transaction with its log row."""
         return True

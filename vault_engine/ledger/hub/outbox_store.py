@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache
-from importlib import import_module
 from typing import NamedTuple
 
-from sqlalchemy import Executable, bindparam, delete, exists, func, select, update
+from sqlalchemy import Insert, bindparam, delete, exists, func, select, update
 
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.tables.hub import outbox, receipts
+from vault_engine.ledger.writes import insert_into, insert_rows
 
 _UNSENT = select(outbox).filter_by(sent=False).order_by(outbox.c.version).limit(bindparam("most"))
 _MARK_SENT = (
@@ -33,15 +33,13 @@ class FinishedTable(NamedTuple):
 
 def add(transaction: Transaction, tables: Sequence[FinishedTable]) -> None:
     """A version that is there already, sent or not, is left as it is."""
-    if tables:
-        rows = [table._asdict() for table in tables]
-        transaction.execute(_insert_if_new(transaction.dialect.name), rows)
+    rows = [table._asdict() for table in tables]
+    insert_rows(transaction, _insert_if_new(transaction.dialect.name), rows)
 
 
 @cache
-def _insert_if_new(dialect: str) -> Executable:
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(outbox)
-    statement: Executable = insert.on_conflict_do_nothing()
+def _insert_if_new(dialect: str) -> Insert:
+    statement: Insert = insert_into(dialect, outbox).on_conflict_do_nothing()
     return statement
 
 

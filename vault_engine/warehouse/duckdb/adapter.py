@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _GLOBAL_SETTINGS = "SELECT name, value FROM duckdb_settings() WHERE scope = 'GLOBAL'"
 _DATABASES = "SELECT lower(database_name) FROM duckdb_databases() WHERE NOT internal"
+_BRINGS_TRIGGERS = re.compile(r"\b(TRIGGER|IMPORT|DATABASE|ATTACH)\b", re.IGNORECASE)
 _SET_VARIABLE = re.compile(r"\s*(SET|RESET)\s+(VARIABLE|SESSION|search_path|schema)\b", re.I)
 
 
@@ -68,6 +69,7 @@ class DuckDBWarehouse(Warehouse):
         self._whole_file = threading.Lock()
         self._table_turns: dict[str, threading.Lock] = {}
         self._lent = False
+        self._triggers = threading.Event()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # Held for the whole run, even while the file itself is lent to a command.
@@ -111,7 +113,7 @@ class DuckDBWarehouse(Warehouse):
             self._session_closed,
             self._alone,
         )
-        session.free_memory = self._free_memory
+        session.free_memory, session.triggers = self._free_memory, self._triggers
         return session
 
     @contextmanager
@@ -198,6 +200,9 @@ class DuckDBWarehouse(Warehouse):
             pid = re.search(r"PID (\d+)", str(error))
             return f"Process {pid[1]}" if pid else "Another program"
         self._database = str(self._connection.execute("SELECT current_database()").fetchall()[0][0])
+        with suppress(duckdb.CatalogException):  # DuckDB 1 has none.
+            if self._connection.execute("FROM duckdb_triggers() LIMIT 1").fetchall():
+                self._triggers.set()
         return None
 
 
@@ -223,6 +228,8 @@ class DuckDBSession(Session):
         self._has_whole_file = self._cancelled = False
         self._table_turns = table_turns
         self.free_memory: Callable[[], None] = lambda: None
+        self.triggers = threading.Event()
+        """Shared by the file's sessions, and set once it may have a trigger."""
 
     @property
     def checkpoints(self) -> "CheckpointStore":
@@ -241,6 +248,8 @@ class DuckDBSession(Session):
     def run(self, statement: Statement, sql: str) -> Counts:
         if statement.verb == "SET":
             sql = self.narrowed(sql)
+        if _BRINGS_TRIGGERS.search(statement.text):
+            self.triggers.set()
         with _translated(), self._undone_on_close(statement, sql):
             return run_counted(self._cursor, statement, sql)
 
@@ -295,6 +304,9 @@ class DuckDBSession(Session):
             return
         database, schema = (self._database, *parts)[-3:-1]
         self.query(f"CREATE SCHEMA IF NOT EXISTS {self._quoted(database)}.{self._quoted(schema)}")
+
+    def may_have_triggers(self) -> bool:
+        return self.triggers.is_set()
 
     def shares_commit(self, statement: Statement) -> bool:
         """A transaction writes to only one attached database."""

@@ -14,7 +14,12 @@ from vault_engine.warehouse.control_tables import list_sql
 from vault_engine.warehouse.copies import Copied, CopyStore, copy_columns, last_alike, sums_after
 from vault_engine.warehouse.postgres import rows
 from vault_engine.warehouse.postgres.design import read_design
-from vault_engine.warehouse.postgres.origins import Origins, carried_over, copy_rows_in_question, origins_now
+from vault_engine.warehouse.postgres.origins import (
+    Origins,
+    carried_over,
+    copy_rows_in_question,
+    origins_now,
+)
 from vault_engine.warehouse.postgres.restoring import (
     OWN_SETTINGS,
     Restoration,
