@@ -37,7 +37,9 @@ def test_the_preview_lists_the_replay_that_the_rerun_then_does(project, console)
     project.run()
     before, visitor = len(project.log()), console(background=True)
     text = visitor.read("/preview?mode=rerun&job=fact&date=2013-01-01")
-    steps = re.findall(r"(2013-01-0\d) (stage|fact) (?:rerun|rebuild)", text)
+    steps = re.findall(
+        r"(2013-01-0\d) (stage|fact) (?:rerun|rebuild)", text.split("In the order")[1]
+    )
     assert steps == [("2013-01-01", "stage"), ("2013-01-01", "fact"), ("2013-01-02", "stage")]
     assert project.dates() == {"2013-01-01": "SUCCESS", "2013-01-02": "SUCCESS"}
     for _ in range(2):

@@ -15,6 +15,8 @@ class Visitor:
 
     def get(self, path, expect=200, **options):
         response = self.http.get(path, follow_redirects=True, **options)
+        while 'id="working"' in response.text:
+            response = self.http.get(path, follow_redirects=True, **options)
         assert response.status_code == expect, text_of(response)
         return response
 
@@ -31,6 +33,8 @@ class Visitor:
         response = self.http.post(
             f"/do/{action}", data=fields, headers=headers, follow_redirects=True
         )
+        if 'id="working"' in response.text:
+            response = self.get(str(response.url), expect)
         assert response.status_code == expect, text_of(response)
         return text_of(response)
 

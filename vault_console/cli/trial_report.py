@@ -1,4 +1,4 @@
-"""Shows what `qvault try` found, in the terminal or as Markdown."""
+"""Shows what `qvault try` found, in the terminal or as Markdown. The console uses its words."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,24 +19,24 @@ _MARKS = {"-": "red", "+": "green", "~": "yellow"}
 
 
 def print_trial(trial: Trial, place: Place) -> None:
-    say(_headline(trial))
+    say(headline(trial))
     for failure in trial.failures:
-        say(f"\nFAILED  {_failure_title(failure)}")
+        say(f"\nFAILED  {failure_title(failure)}")
         _echo(f"  {line}" for line in (failure.error or "").strip().split("\n") if line.strip())
     for table in _differing(trial):
-        typer.echo(f"\n{typer.style(printable(table.table), bold=True)}: {_counts(table)}")
-        _echo(f"  {fact}" for fact in _facts(table, trial))
-        print_marked(_sample_lines(table))
-    if remarks := list(_remarks(trial)):
-        _echo(["", *map(place.runnable, remarks)])
+        typer.echo(f"\n{typer.style(printable(table.table), bold=True)}: {counts(table)}")
+        _echo(f"  {fact}" for fact in facts(table, trial))
+        print_marked(sample_lines(table))
+    if said := list(remarks(trial)):
+        _echo(["", *map(place.runnable, said)])
     if trial.jobs:
-        _echo(["", _conclusion(trial)])
+        _echo(["", conclusion(trial)])
 
 
 def as_markdown(trial: Trial) -> str:
-    lines = [f"### `qvault try{' --empty' * trial.empty}`", "", _escaped(_headline(trial))]
+    lines = [f"### `qvault try{' --empty' * trial.empty}`", "", _escaped(headline(trial))]
     if trial.jobs:
-        lines += ["", f"**{_escaped(_conclusion(trial))}**"]
+        lines += ["", f"**{_escaped(conclusion(trial))}**"]
     if differing := _differing(trial):
         lines += ["", "| table | rows now | added | removed | changed | columns |"]
         lines.append("| --- | ---: | ---: | ---: | ---: | --- |")
@@ -47,12 +47,12 @@ def as_markdown(trial: Trial) -> str:
         )
         cells = [_escaped(table.table), *(f"{n:,}" for n in numbers), _escaped(columns)]
         lines.append(f"| {' | '.join(cells)} |")
-    if remarks := [f"- {_escaped(remark)}" for remark in _remarks(trial)]:
-        lines += ["", *remarks]
+    if said := [f"- {_escaped(remark)}" for remark in remarks(trial)]:
+        lines += ["", *said]
     details = [
         *(
             [
-                f"**FAILED** {_escaped(_failure_title(f))}",
+                f"**FAILED** {_escaped(failure_title(f))}",
                 "",
                 *_fenced((f.error or "").split("\n"), "text"),
             ]
@@ -96,7 +96,7 @@ def _shown(value: object) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 13]}...{text[-10:]}"
 
 
-def _headline(trial: Trial) -> str:
+def headline(trial: Trial) -> str:
     if not trial.chosen:
         return "No job has changed, so there is nothing to try. To try one anyway: qvault try JOB"
     ran = [each for each in trial.jobs if each.business_date or each.status != "SKIPPED"]
@@ -110,7 +110,7 @@ def _headline(trial: Trial) -> str:
     return f"Tried {_listed(trial.chosen)}{more}{when}".rstrip(",") + "."
 
 
-def _conclusion(trial: Trial) -> str:
+def conclusion(trial: Trial) -> str:
     failures, differing = len(trial.failures), len(_differing(trial))
     if trial.empty:
         unchecked = sum(each.status == "SKIPPED" and bool(each.statement) for each in trial.jobs)
@@ -129,13 +129,13 @@ def _differing(trial: Trial) -> list[TableDifference]:
     return [table for table in trial.tables if table.differs]
 
 
-def _failure_title(failure: JobOutcome) -> str:
+def failure_title(failure: JobOutcome) -> str:
     when = [failure.business_date, *map("=".join, failure.context.items())]
     details = [failure.job, *when, failure.statement and f"statement {failure.statement}"]
     return f"{failure.file}:{failure.line} ({', '.join(map(str, filter(None, details)))})"
 
 
-def _counts(table: TableDifference) -> str:
+def counts(table: TableDifference) -> str:
     if table.is_new:
         return f"a new table, with {counted(table.rows_after, 'row')}"
     numbers = {
@@ -148,7 +148,7 @@ def _counts(table: TableDifference) -> str:
     return f"{said or 'no row differs'} ({size}{counted(table.rows_after, 'row')})"
 
 
-def _facts(table: TableDifference, trial: Trial) -> Iterator[str]:
+def facts(table: TableDifference, trial: Trial) -> Iterator[str]:
     for name, (before, after) in table.types.items():
         if before and after:
             yield f"column retyped: {name}, {before} -> {after}"
@@ -167,7 +167,7 @@ def _facts(table: TableDifference, trial: Trial) -> Iterator[str]:
             yield f"{each.column} may reach: {_listed(each.possible)}"
 
 
-def _sample_lines(table: TableDifference) -> list[str]:
+def sample_lines(table: TableDifference) -> list[str]:
     lines = []
     for sample in table.samples:
         if (before := sample.before) is not None and (after := sample.after) is not None:
@@ -186,7 +186,7 @@ def _sample_lines(table: TableDifference) -> list[str]:
     return lines
 
 
-def _remarks(trial: Trial) -> Iterator[str]:
+def remarks(trial: Trial) -> Iterator[str]:
     if same := [table.table for table in trial.tables if not table.differs]:
         yield f"No difference: {_listed(same)}."
     for why, words in _IGNORED.items():
@@ -210,12 +210,10 @@ def _remarks(trial: Trial) -> Iterator[str]:
 
 
 def _markdown_details(table: TableDifference, trial: Trial) -> list[str]:
-    facts = [f"- {_escaped(fact)}" for fact in _facts(table, trial)]
-    samples = _sample_lines(table)
-    title = re.sub(
-        r"[<>&]", lambda found: f"&#{ord(found[0])};", f"{table.table}: {_counts(table)}"
-    )
-    body = [*facts, *([""] if facts else ()), *(_fenced(samples, "diff") if samples else ())]
+    listed = [f"- {_escaped(fact)}" for fact in facts(table, trial)]
+    samples = sample_lines(table)
+    title = re.sub(r"[<>&]", lambda found: f"&#{ord(found[0])};", f"{table.table}: {counts(table)}")
+    body = [*listed, *([""] if listed else ()), *(_fenced(samples, "diff") if samples else ())]
     return [f"<details><summary>{title}</summary>", "", *body, "", "</details>"]
 
 

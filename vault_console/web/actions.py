@@ -10,9 +10,8 @@ from vault_console.web import choices
 from vault_console.web.rendering import counted
 from vault_console.web.visit import Visit
 from vault_engine.app.access import audited_steering
-from vault_engine.app.signals import cancel_request, request_run
+from vault_engine.app.signals import cancel_request
 from vault_engine.app.steering import Steering
-from vault_engine.catalog.jobs import digest
 from vault_engine.common.errors import Refusal
 from vault_engine.common.refusals import Conflict
 from vault_engine.planner.batch_actions import Dates, Initialised
@@ -24,14 +23,6 @@ def _steering(visit: Visit, action: str, subject: str, /, **details: Any) -> Ite
     given = {name: value for name, value in details.items() if value}
     yield audited_steering(visit.vault, visit.who.name, action, subject, **given)
     visit.lookout.catch_up(visit.vault)
-
-
-def run(visit: Visit) -> Response:
-    """The page's nonce makes a double click one request."""
-    selection, nonce = choices.selection_of(visit.fields), visit.fields.text("nonce")
-    key = digest(nonce, repr(selection)) if nonce else None
-    request = request_run(visit.vault, visit.who, selection, key=key)
-    return visit.done(f"Request {request['requestId']} is queued. It runs even if you leave.")
 
 
 def cancel(visit: Visit) -> Response:

@@ -1,6 +1,7 @@
-"""Turns an address or a form into the batch, job, batch run or selection that it names."""
+"""Turns an address or a form into the batch, job, batch run or proposal that it names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from vault_console.web.visit import Fields
@@ -8,11 +9,13 @@ from vault_engine.catalog.catalog import Catalog
 from vault_engine.catalog.model import Batch, Job
 from vault_engine.common.errors import Refusal, suggest
 from vault_engine.common.refusals import NotFound
+from vault_engine.planner.proposals import Proposal
 from vault_engine.planner.selection import Selection
 from vault_engine.reports.console.batch_runs import BatchRunRow, BatchRuns
 
 PAGE_SIZE = 100
-MODES = ("run", "rerun", "stale", "restart")
+MODES = ("run", "rerun", "stale", "changed", "restart", "undo", "reverse")
+WAYS = ("rebuild", "inexact", "discard_changes")
 
 Thing = TypeVar("Thing")
 
@@ -75,20 +78,57 @@ def mode_of(fields: Fields) -> str:
     return mode
 
 
-def selection_of(fields: Fields) -> Selection:
+def proposal_of(fields: Fields) -> Proposal:
     def one(name: str) -> tuple[str, ...]:
-        return (fields.text(name),) if fields.text(name) else ()
+        return tuple(filter(None, [fields.typed(name)]))
 
-    mode = mode_of(fields)
-    return Selection(
+    mode, previewed = mode_of(fields), fields.text("previewed")
+    rebuild, inexact, discard = (bool(fields.text(name)) for name in WAYS)
+    if mode == "reverse":
+        return Proposal(Selection(discard_changes=discard), "last", previewed)
+    selection = Selection(
         jobs=one("job"),
+        date=fields.typed("date"),
+        context=context_of(fields),
+        rebuild=rebuild,
+        discard_changes=discard,
+    )
+    if mode == "undo":
+        if selection.date is None:
+            raise Refusal("Say from which date to undo.")
+        return Proposal(selection, "date", previewed)
+    if rebuild and inexact:
+        raise Refusal("A rebuild and an inexact run are two ways round one thing.", "Choose one.")
+    selection = replace(
+        selection,
         batches=one("batch"),
         stages=one("stage"),
-        date=fields.typed("date"),
         first=fields.typed("first"),
         last=fields.typed("last"),
-        context=context_of(fields),
         rerun=mode == "rerun",
         stale=mode == "stale",
+        changed=mode == "changed",
         restart=mode == "restart",
+        inexact=inexact,
     )
+    return Proposal(selection, previewed=previewed)
+
+
+def fields_of(proposal: Proposal) -> dict[str, str]:
+    """The form that asks for it. Empty if none can, as for some requests over the API."""
+    asked = proposal.selection
+    modes = (name for name in ("rerun", "stale", "changed", "restart") if getattr(asked, name))
+    given = {
+        "mode": {"date": "undo", "last": "reverse"}.get(proposal.undo) or next(modes, "run"),
+        "job": "".join(asked.jobs),
+        "batch": "".join(asked.batches),
+        "stage": "".join(asked.stages),
+        "date": asked.date,
+        "first": asked.first,
+        "last": asked.last,
+        "context": ",".join(map("=".join, asked.context.items())),
+        **{name: "on" for name in WAYS if getattr(asked, name)},
+    }
+    found = {name: value for name, value in given.items() if value}
+    fits = not (asked.rebuild and asked.inexact) and proposal_of(Fields(found)).selection == asked
+    return found if fits else {}

@@ -1,4 +1,4 @@
-"""Tonight, the batches, one batch run, and the preview of a run."""
+"""Tonight, the batches, and one batch run."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,6 @@ from vault_engine.reports.console.timeline import (
     statements_left_out,
     timeline,
 )
-from vault_engine.reports.preview import preview_run
 from vault_engine.reports.signals import list_events, list_run_requests
 
 RUNS_TONIGHT = 12
@@ -193,28 +192,6 @@ def _axis(line: Timeline, batch: Batch, now: float | None) -> TimeAxis | None:
     spans = [span for track in line.tracks for span in (track.actual, track.forecast) if span]
     marks = filter(None, (now, *(verdict.deadline for verdict in line.deadlines)))
     return TimeAxis(spans, marks, batch.zone) if spans else None
-
-
-def preview(visit: Visit) -> Response:
-    """What `qvault run --dry-run` lists."""
-    selection = choices.selection_of(visit.fields)
-    found = preview_run(visit.vault.planning, selection)
-    steps, held = found.steps, [each for each in found.unfinished if each.is_root]
-    asked = ("mode", "batch", "job", "stage", "date", "first", "last", "context")
-    return visit.page(
-        "preview",
-        mode=choices.mode_of(visit.fields),
-        selection=selection,
-        fields={name: visit.fields.text(name) for name in asked},
-        page=choices.page_of(steps, visit.fields),
-        actions=Counter(step.action for step in steps),
-        dates=list(dict.fromkeys(step.run.label for step in steps if step.run.label)),
-        cautions=found.cautions,
-        held=held,
-        left_out=found.left_out,
-        back=visit.back,
-        refresh=0,
-    )
 
 
 def _activity(

@@ -22,13 +22,17 @@ from vault_console.web import (
     hub_actions,
     hub_pages,
     job_pages,
+    load_files,
     pages,
+    restating,
     sign_in,
+    trials,
 )
 from vault_console.web.access import Need
 from vault_console.web.dagster_links import DagsterLinks
 from vault_console.web.lookout import Lookout
 from vault_console.web.rendering import link
+from vault_console.web.slow_answers import SlowAnswers
 from vault_console.web.visit import Fields, Visit
 from vault_engine.access.callers import local_operator
 from vault_engine.app.access import record
@@ -52,7 +56,12 @@ PAGES: dict[str, tuple[Handler, Need]] = {
     "/batch": (pages.batch, Need.VIEWER),
     "/edit": (editor_pages.editor, Need.OPERATOR),
     "/run": (pages.run, Need.VIEWER),
-    "/preview": (pages.preview, Need.VIEWER),
+    "/preview": (restating.preview, Need.VIEWER),
+    "/restate": (restating.restate, Need.VIEWER),
+    "/request": (restating.request, Need.VIEWER),
+    "/file": (load_files.files, Need.OPERATOR),
+    "/try": (trials.changes, Need.VIEWER),
+    "/trial": (trials.trial, Need.OPERATOR),
     "/jobs": (job_pages.jobs, Need.VIEWER),
     "/job": (job_pages.job, Need.VIEWER),
     "/table": (job_pages.table, Need.VIEWER),
@@ -69,7 +78,7 @@ PAGES: dict[str, tuple[Handler, Need]] = {
 
 ACTIONS: dict[str, tuple[Handler, Need]] = {
     "/edit": (editor_pages.edit, Need.OPERATOR),
-    "/do/run": (actions.run, Need.OPERATOR),
+    "/do/run": (restating.confirm, Need.OPERATOR),
     "/do/run-cancel": (actions.cancel, Need.OPERATOR),
     "/do/batch-init": (actions.initialise, Need.OPERATOR),
     "/do/batch-stop": (actions.stop, Need.OPERATOR),
@@ -78,6 +87,11 @@ ACTIONS: dict[str, tuple[Handler, Need]] = {
     "/do/job-resolve": (actions.resolve, Need.OPERATOR),
     "/do/job-prioritize": (actions.prioritize, Need.OPERATOR),
     "/do/area": (actions.pause, Need.OPERATOR),
+    "/do/file-download": (load_files.download, Need.OPERATOR),
+    "/do/file-replace": (load_files.replace, Need.OPERATOR),
+    "/do/file-put-back": (load_files.put_back, Need.OPERATOR),
+    "/do/try": (trials.start, Need.OPERATOR),
+    "/do/try-stop": (trials.stop, Need.OPERATOR),
     "/do/flag": (hub_actions.flag, Need.OPERATOR),
     "/do/event-retry": (hub_actions.retry_event, Need.OPERATOR),
     "/do/replay": (hub_actions.replay, Need.OPERATOR),
@@ -92,8 +106,11 @@ ACTIONS: dict[str, tuple[Handler, Need]] = {
 }
 
 _NEEDS_SOUND_PROJECT = {
-    pages.preview,
-    actions.run,
+    restating.preview,
+    restating.confirm,
+    load_files.replace,
+    load_files.put_back,
+    trials.start,
     actions.initialise,
     actions.switch,
     actions.skip,
@@ -107,6 +124,7 @@ _logger = logging.getLogger("qvault")
 
 def add_console(app: FastAPI, vault: Callable[[], Vault], host: str) -> None:
     console = Console(vault, lambda: app.state.sites.home.last_sound, host)
+    app.state.slow_answers, app.state.trials = SlowAnswers(), trials.Trials()
     outer = app.router.lifespan_context
 
     @asynccontextmanager
@@ -117,6 +135,7 @@ def add_console(app: FastAPI, vault: Callable[[], Vault], host: str) -> None:
             try:
                 yield
             finally:
+                await run_in_threadpool(app.state.trials.close)
                 await run_in_threadpool(console.lookout.close)
 
     app.router.lifespan_context = lifespan
@@ -137,6 +156,9 @@ class Console:
 
     def endpoint(self, handler: Handler, need: Need) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
+            if form := request.headers.get("x-form"):
+                # The body is a file, which its handler reads once the sender has been admitted.
+                return await run_in_threadpool(self._answer, request, form.encode(), handler, need)
             body = bytearray()
             try:
                 async for chunk in request.stream():

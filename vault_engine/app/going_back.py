@@ -7,10 +7,9 @@ from vault_engine.app.vault import Vault
 from vault_engine.catalog.model import Job
 from vault_engine.planner import job_actions
 from vault_engine.planner.history.reversal import reverse_last
-from vault_engine.planner.history.undo import undo
+from vault_engine.planner.history.undo import only_going_back, undo
 from vault_engine.planner.job_actions import Skipped
 from vault_engine.planner.news import ReplayOutline
-from vault_engine.planner.scope import Scope
 from vault_engine.planner.view import View
 from vault_engine.runner.cancellation import Cancellation
 from vault_engine.runner.events import Listener
@@ -39,11 +38,8 @@ class GoingBack:
         return self.vault.run(listener=listener, stop=stop, instead=self._plan)
 
     def _plan(self, view: View) -> None:
-        view.scope = Scope(
-            frozenset(), rebuild=self.rebuild, discard_changes=self.discard_changes, asking=True
-        )
-        self.action(view)
-        view.scope.asking = False
+        with only_going_back(view, rebuild=self.rebuild, discard_changes=self.discard_changes):
+            self.action(view)
 
 
 def undoing(jobs: Sequence[str], date: str, context: Mapping[str, str]) -> Callable[[View], None]:

@@ -8,6 +8,7 @@ from typing import Any
 from vault_engine.access.callers import Caller
 from vault_engine.app.vault import Vault
 from vault_engine.catalog.project import Project
+from vault_engine.planner.proposals import Proposal
 from vault_engine.planner.selection import Selection
 from vault_engine.runner.cancellation import Cancellation
 from vault_engine.signals import run_requests
@@ -27,9 +28,10 @@ def step_outputs(vault: Vault) -> StepOutputs:
 
 
 def request_run(
-    vault: Vault, caller: Caller, selection: Selection, *, key: str | None = None
+    vault: Vault, caller: Caller, asked: Selection | Proposal, *, key: str | None = None
 ) -> dict[str, Any]:
-    return run_requests.request_run(vault.planning, caller, selection, key=key)
+    proposal = asked if isinstance(asked, Proposal) else Proposal(asked)
+    return run_requests.request_run(vault.planning, caller, proposal, key=key)
 
 
 def cancel_request(vault: Vault, caller: Caller, request_id: int) -> None:
@@ -57,7 +59,13 @@ def carry_out(
     queue.carry_out(
         claim,
         partial(
-            vault.run, claim.selection, stop=stop, opener=open_unless_overruled, owner=claim.owner
+            vault.run,
+            claim.selection,
+            stop=stop,
+            opener=open_unless_overruled,
+            owner=claim.owner,
+            instead=claim.go_back if claim.proposal.undo else None,
+            around_plan=partial(queue.planned, claim),
         ),
     )
 

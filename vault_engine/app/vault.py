@@ -29,6 +29,7 @@ from vault_engine.warehouse.base import Warehouse
 from vault_engine.warehouse.opening import Opener, open_warehouse
 
 if TYPE_CHECKING:
+    from vault_engine.runner.run import AroundPlan
     from vault_engine.runner.standby import Standby
 
 
@@ -134,12 +135,14 @@ class Vault:
         owner: str | None = None,
         instead: Callable[[View], None] | None = None,
         standby: "Standby | None" = None,
+        around_plan: "AroundPlan | None" = None,
     ) -> RunReport:
         """Run what is due. Raises Refusal or ProjectError before anything has run.
 
         Cancelling `stop`, from any thread or a signal handler, ends it in good order.
         `owner` names the run in the ledger's attempts, and must be unique.
-        `instead` is for the commands in `app.going_back`, and `standby` for `app.resident`.
+        `instead` is for the commands in `app.going_back`, `standby` for `app.resident`, and
+        `around_plan` for run requests.
         """
         from vault_engine.app import running
         from vault_engine.runner.run import RunOptions
@@ -152,6 +155,7 @@ class Vault:
             owner or uuid4().hex,
             instead,
             standby,
+            around_plan=around_plan,
         )
         return running.run(self, options, opener)
 

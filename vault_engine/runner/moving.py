@@ -21,6 +21,7 @@ from vault_engine.planner.history.model import (
 )
 from vault_engine.planner.view import View
 from vault_engine.planner.wording.refusals import (
+    TableDisturbed,
     cannot_go_back,
     changed_outside,
     changed_while_away,
@@ -71,7 +72,7 @@ def check_ahead(warehouse: Warehouse, view: View, before: Mapping[str, Away]) ->
                 raise Refusal(*cannot_go_back(table))
         for table, expected in unchecked_since(view, before).items():
             if store.digest(table) not in expected:
-                raise Refusal(*changed_outside(table))
+                raise TableDisturbed(table)
 
 
 def mend_keys(warehouse: Warehouse) -> list[str]:

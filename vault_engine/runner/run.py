@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from vault_engine.common.errors import JobError, Refusal, VaultError
 from vault_engine.ledger import checkpoint_store, leases, log_store
+from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.ledger.planning import Planning
 from vault_engine.planner.beginning import begin
@@ -57,6 +58,8 @@ GATHER_SECONDS = 0.006
 LOOK_SECONDS = 0.5
 MIRROR_SECONDS = 10.0
 
+AroundPlan = Callable[[Transaction, View], AbstractContextManager[None]]
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -71,6 +74,8 @@ class RunOptions:
     standby: Standby | None = None
     keeps_copies: bool = True
     """False in a sandbox, whose ledger is not worth copying to its warehouse."""
+    around_plan: AroundPlan | None = None
+    """Encloses the planning of what was asked for, in its transaction. It may refuse the plan."""
 
 
 class Runner:
@@ -139,10 +144,12 @@ class Runner:
                 view.state.set_control(Control.UNCOPIED_LOG, execution, None)
             check_old_dates(transaction, view, self._warehouse)
             before, beginning = tables_away(view), Beginning()
-            if self._options.instead:
-                self._options.instead(view)
-            else:
-                beginning = begin(view, self._options.selection, self._session.unopened)
+            around = self._options.around_plan
+            with around(transaction, view) if around else nullcontext():
+                if self._options.instead:
+                    self._options.instead(view)
+                else:
+                    beginning = begin(view, self._options.selection, self._session.unopened)
             moving.check_ahead(self._warehouse, view, before)
         self.report.refused = beginning.refused
         for caution in sorted(beginning.cautions):

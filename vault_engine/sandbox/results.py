@@ -1,7 +1,7 @@
 """What a sandbox found, as plain values."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 Row = Mapping[str, object]
@@ -101,6 +101,18 @@ class Trial:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    @classmethod
+    def from_json(cls, found: Mapping[str, Any]) -> "Trial":
+        """Reads what `qvault try --json` printed."""
+        given = {each.name: found[each.name] for each in fields(cls)}
+        given["jobs"] = [JobOutcome(**each) for each in found["jobs"]]
+        given["reaches"] = [ColumnReach(**each) for each in found["reaches"]]
+        given["tables"] = [
+            TableDifference(**each | {"samples": [Sample(**row) for row in each["samples"]]})
+            for each in found["tables"]
+        ]
+        return cls(**given)
 
 
 @dataclass(frozen=True)

@@ -107,10 +107,12 @@ async function refresh() {
 }
 
 async function keepRefreshing() {
-  for (;;) {
-    const seconds = Number(byId("main").dataset.refresh) || 5;
-    await new Promise((wake) => setTimeout(wake, seconds * 1000));
+  // In short naps, since a form may lead to a page that refreshes more often.
+  for (let last = performance.now(); ; ) {
+    await new Promise((wake) => setTimeout(wake, 250));
+    if (performance.now() - last < Number(byId("main").dataset.refresh) * 1000) continue;
     await refresh();
+    last = performance.now();
   }
 }
 
@@ -133,6 +135,14 @@ function refuse(form, text) {
   form.append(line);
 }
 
+// A file goes as the body, so that the server can check the rest of the form before it reads that.
+function withFile(form, body) {
+  const file = form.querySelector("input[type=file]")?.files[0];
+  if (!file) return { body };
+  body.set("file", file.name);
+  return { body: file, headers: { "X-Form": body.toString() } };
+}
+
 async function send(form, button) {
   const url = button?.getAttribute("formaction") || form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
@@ -145,7 +155,7 @@ async function send(form, button) {
   // The answer takes the place of such a form, and so of anything typed into it meanwhile.
   form.inert = form.hasAttribute("data-redrawn");
   try {
-    const { response, page } = await load(url, { method: "POST", body });
+    const { response, page } = await load(url, { method: "POST", ...withFile(form, body) });
     const problem = !response.ok && !response.redirected && page.getElementById("problem");
     if (problem) return refuse(form, problem.textContent);
     form.reset();

@@ -53,6 +53,12 @@ def latest_ended(transaction: Transaction, job: str, count: int) -> list[Attempt
     return [*map(attempt_of, transaction.execute(query.order_by(_a.id.desc()).limit(count)))][::-1]
 
 
+def made_by(transaction: Transaction, owner: str, after: int) -> list[Attempt]:
+    """Oldest first. `after`, an attempt from before that run began, spares reading them all."""
+    query = select(attempts).where(_a.id > after, _a.owner == owner).order_by(_a.id)
+    return [*map(attempt_of, transaction.execute(query))]
+
+
 def latest_execution(transaction: Transaction, run_id: int, job: str) -> str | None:
     query = select(_a.execution).where(_a.job == job, _a.run_id == run_id, _a.execution != "")
     execution: str | None = transaction.scalar(query.order_by(_a.id.desc()).limit(1))

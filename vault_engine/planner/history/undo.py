@@ -1,7 +1,7 @@
 """Going back with nothing to follow: `qvault undo`, and the rows of a job that is given up."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from vault_engine.catalog.model import Job
 from vault_engine.common.errors import Refusal
@@ -9,10 +9,19 @@ from vault_engine.planner.dependents import dependents
 from vault_engine.planner.history.going_back import apply_replay
 from vault_engine.planner.replay import plan_replay
 from vault_engine.planner.replay_steps import ReplayStep
+from vault_engine.planner.scope import Scope
 from vault_engine.planner.selection import Selection, scope_of
 from vault_engine.planner.staleness import mark_stale
 from vault_engine.planner.state import BatchRun, Redo, Status
 from vault_engine.planner.view import View
+
+
+@contextmanager
+def only_going_back(view: View, *, rebuild: bool, discard_changes: bool) -> Iterator[None]:
+    """Around the planning of a command that starts no job of its own."""
+    view.scope = Scope(frozenset(), rebuild=rebuild, discard_changes=discard_changes, asking=True)
+    yield
+    view.scope.asking = False
 
 
 def undo(view: View, jobs: Sequence[str], date: str, context: Mapping[str, str]) -> None:

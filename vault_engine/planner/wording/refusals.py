@@ -13,6 +13,22 @@ class ReplayRefused(Refusal):
         self.obstacle = obstacle
 
 
+class TableDisturbed(Refusal):
+    """The warehouse shows a change from outside, of which the ledger knew nothing."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(*changed_outside(table))
+
+
+def ways_round(refusal: Exception) -> list[str]:
+    """The fields of a `Selection`, any one of which would get past the refusal."""
+    obstacle = refusal.obstacle if isinstance(refusal, ReplayRefused) else None
+    if isinstance(obstacle, o.NoCheckpoint):
+        return ["rebuild"] * obstacle.may_rebuild + ["inexact"] * obstacle.may_be_inexact
+    disturbed = isinstance(refusal, TableDisturbed) or isinstance(obstacle, o.ChangedOutside)
+    return ["discard_changes"] * disturbed
+
+
 def word_obstacle(obstacle: o.Obstacle) -> tuple[str, str]:
     """The cause and the fix, each as whole sentences."""
     job, run, purpose = obstacle.work
