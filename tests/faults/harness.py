@@ -1,6 +1,5 @@
 """Runs plain INSERTs over many dates and goes back, under faults; then checks every record."""
 
-import multiprocessing
 import os
 import random
 import signal
@@ -14,6 +13,7 @@ from sqlalchemy import select
 
 from tests.dagster_side.deployment import Deployment
 from tests.faults import victim
+from tests.forking import processes
 from tests.servers import postgres_rows
 from vault_assets.launch import open_instance
 from vault_engine.catalog.project import read_project
@@ -39,9 +39,6 @@ FAULTS = (
 ON_A_SERVER = ("drop_connection",)
 TASKS = ("run", "worker", "replay", "undo", "sandbox")
 GOING_BACK = {"replay", "undo"}
-
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([victim.__name__])
 
 
 class Trial:
@@ -147,12 +144,12 @@ class Trial:
             ], f"s.{name} has lost or doubled rows"
 
     def _start(self, **fault):
-        ours, theirs = _processes.Pipe(duplex=False)
+        ours, theirs = processes.Pipe(duplex=False)
         options = {**fault, "task": self.task, "split_commit": self.split_commit}
         if self.task not in ("run", "worker"):
             done = [day for day, status in self.project.dates().items() if status == "SUCCESS"]
             options["day"] = self.rng.choice(sorted(done)[-3:] or self.days[:1])
-        process = _processes.Process(
+        process = processes.Process(
             target=victim.run, args=(self.project.root, theirs), kwargs=options
         )
         process.start()
@@ -215,7 +212,7 @@ class Trial:
             return False
         os.kill(process.pid, signal.SIGSTOP)
         time.sleep(LEASE_SECONDS + 0.3)
-        sensor = _processes.Process(target=victim.notice_lost_work, args=(self.project.root,))
+        sensor = processes.Process(target=victim.notice_lost_work, args=(self.project.root,))
         sensor.start()
         successor, its_pipe = self._start()
         its_pipe.poll(0.5)

@@ -16,6 +16,7 @@ from tests.servers import postgres_server
 
 SLOW = ("freeze", "cancel", "full_disk")
 TASK_WEIGHTS = (3, 3, 2, 1, 1)
+FAULTS_PER_TRIAL = 125
 
 
 @contextmanager
@@ -38,9 +39,9 @@ def main():
             name = min(totals, key=lambda name: totals[name].total())
             with _kept_if_it_fails() as folder:
                 url = server.new_database() if name == "postgres" else None
-                trial = Trial(Project(Path(folder)), seed, days=40, url=url)
+                trial = Trial(Project(Path(folder)), seed, days=30, url=url)
                 weights = [1 if fault in SLOW else 3 for fault in trial.faults]
-                while trial.struck.total() < 60:
+                while trial.struck.total() < FAULTS_PER_TRIAL:
                     (task,) = trial.rng.choices(TASKS, TASK_WEIGHTS)
                     hit = trial.inject(*trial.rng.choices(trial.faults, weights), task)
                     if task == "run" and not hit:

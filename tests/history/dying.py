@@ -1,22 +1,18 @@
 """Runs that kill their own process at a chosen moment."""
 
-import multiprocessing
 import os
 import signal
 from itertools import count
 
+from tests.forking import processes
 from tests.projects import Project
 from vault_engine.runner.events import JobStarted
 from vault_engine.warehouse.duckdb.adapter import DuckDBSession
 
-PRELOADED = [__name__, "vault_engine.app.running", "vault_engine.loads.reading"]
-
 
 def in_a_process(target, *arguments):
     """Whether it was killed."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
-    victim = context.Process(target=target, args=arguments)
+    victim = processes.Process(target=target, args=arguments)
     victim.start()
     victim.join()
     assert victim.exitcode in (0, -signal.SIGKILL)
