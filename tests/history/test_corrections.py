@@ -302,3 +302,20 @@ def test_the_business_date_in_another_column_proves_nothing(project):
     project.cli("run", expect=0)
     project.cli("run", "--rerun", expect=0)
     assert project.column("SELECT day(loaded) FROM s.daily ORDER BY 1") == [1, 2]
+
+
+def test_without_a_calendar_a_comparison_with_the_last_delivery_can_be_done_over(project):
+    project.configure()
+    project.write("setup/1.sql", "CREATE SCHEMA s; CREATE TABLE s.seen (n INT)")
+    project.yaml_job("raw", load="in.csv", target="raw.n", settle="0s")
+    news = "CREATE OR REPLACE TABLE s.news AS FROM raw.n EXCEPT FROM s.seen"
+    project.job("news", news, sources={"s.seen": "ignore"})
+    project.job("seen", "INSERT INTO s.seen FROM s.news")
+    for rows in ("n\n1\n", "n\n1\n2\n"):
+        project.write("in.csv", rows)
+        project.cli("run", expect=0)
+    for _ in range(2):
+        project.cli("run", "news", "--rerun", expect=0)
+        project.cli("run", expect=0)
+        assert project.column("FROM s.news") == [2]
+        assert project.column("FROM s.seen ORDER BY n") == [1, 2]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from vault_engine.catalog.model import Job
 from vault_engine.planner.history.date_rows import removal
 from vault_engine.planner.history.model import Checkpoint, TableState
+from vault_engine.planner.repeats import repeats
 from vault_engine.planner.shapes import TableShape
-from vault_engine.planner.state import FOREVER, BatchRun, Control
+from vault_engine.planner.state import FOREVER, BatchRun, Cell, Control
 from vault_engine.planner.view import View
 from vault_engine.sql.model import Statement
 from vault_engine.sql.placeholders import render
@@ -58,6 +59,8 @@ def unseen_writes(
     """Those that are in the table, and that the reader would not have seen on its date."""
     if table.keeps_dates_apart(reader) or not (table.carried or table.by_date or table.history):
         return []
+    if table.name in reader.ignored and view.on_request(table.batch):
+        return _writes_that_followed(view, table, reader, run)
     if not table.batch.calendar or not view.coverage.aligned(run, table.batch):
         return []
     if not replayed and any(writer.settings.run_ahead for writer in table.writers):
@@ -73,6 +76,20 @@ def unseen_writes(
         elif not table.whole or trail:
             found += _later_turns(view, table, run)
     return found
+
+
+def _writes_that_followed(view: View, table: TableShape, reader: Job, run: BatchRun) -> list[Write]:
+    """Without a calendar: those made further downstream, since the work that is to be done over."""
+    cell = view.board.cell(reader.name, run)
+    if run.batch != table.batch.name or not repeats(view, reader, run, cell.redo):
+        return []
+
+    def followed(theirs: Cell) -> bool:
+        half_done = theirs.execution and theirs.attempt > cell.attempt
+        first, their_first = (each.first_version or each.version for each in (cell, theirs))
+        return theirs.in_tables and bool(half_done or their_first > first)
+
+    return [(job, run) for job in table.writers if followed(view.board.cell(job.name, run))]
 
 
 def _later_turns(view: View, table: TableShape, run: BatchRun) -> list[Write]:
