@@ -1,6 +1,7 @@
 """Runs that kill their own process at a chosen moment."""
 
 import os
+import resource
 import signal
 from itertools import count
 
@@ -25,6 +26,11 @@ def die_as_a_job_starts(root, job, date):
             os.kill(os.getpid(), signal.SIGKILL)
 
     Project(root).run(job, date=date, rerun=True, listener=listen)
+
+
+def run_with_no_room(root, largest_file):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    (root / "said").write_text(Project(root).cli("run", expect=1).text)
 
 
 def die_at_commit(root, arguments, nth, postgres):

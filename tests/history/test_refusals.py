@@ -4,10 +4,8 @@ import io
 
 import pytest
 
-from tests.history.dying import die_as_a_job_starts, in_a_process
+from tests.history.dying import die_as_a_job_starts, in_a_process, run_with_no_room
 from tests.history.shop import BALANCE, balances, by_date, day, deliver, shop, total
-from vault_engine.warehouse.base import WarehouseError
-from vault_engine.warehouse.duckdb.adapter import DuckDBSession
 
 
 def test_a_change_by_hand_is_dropped_only_on_request_and_can_be_brought_back(project):
@@ -75,24 +73,20 @@ def test_undo_shows_what_it_will_touch_and_asks(project, monkeypatch):
     assert total(project) == [111]
 
 
-def test_a_full_disk_at_a_checkpoint_fails_the_job_before_it_writes(project, monkeypatch):
-    balances(project, days=2)
-    project.daily(3)
-    deliver(project, 3, "1,100")
-    query = DuckDBSession.query
-
-    def full(session, sql):
-        if "INSERT INTO" in sql and ".qvault.checkpoint_" in sql:
-            raise WarehouseError("IO Error: No space left on device")
-        return query(session, sql)
-
-    with monkeypatch.context() as disk:
-        disk.setattr(DuckDBSession, "query", full)
-        said = project.cli("run", expect=1).out
-    assert "A checkpoint of s.balance could not be kept" in said and "free some space" in said
-    assert total(project) == [11]
+def test_a_full_disk_at_a_checkpoint_fails_the_job_before_it_writes(project):
+    balances(project, days=1)
+    project.sql("CREATE TABLE s.big AS SELECT md5(i::TEXT) AS word FROM range(200000) AS r (i)")
+    project.job("s/big", "DELETE FROM s.big WHERE word > '8'")
+    project.daily(2)
+    deliver(project, 2, "1,10")
+    size = (project.root / "warehouse.duckdb").stat().st_size
+    in_a_process(run_with_no_room, project.root, size)
+    said = (project.root / "said").read_text()
+    assert "A checkpoint of s.big could not be kept" in said and "free some space" in said
+    assert project.column("SELECT count(*) FROM s.big") == [200000]
     project.cli("run", expect=0)
-    assert total(project) == [111]
+    assert project.column("SELECT max(word) < '8' FROM s.big") == [True]
+    assert total(project) == [11]
 
 
 def test_a_job_that_writes_through_a_view_is_not_taken_back_in_silence(on_postgres):
