@@ -19,6 +19,8 @@ pytest.register_assert_rewrite("tests.projects", "tests.planner.bad_week", "test
 from tests.projects import Project  # noqa: E402
 from vault_engine.app.templates import write_template  # noqa: E402
 
+pytest_plugins = ["tests.warehouse.fixtures"]
+
 
 def pytest_collection_finish():
     # All that is imported lives to the end, and walking it again and again takes minutes.
