@@ -28,6 +28,19 @@ def die_as_a_job_starts(root, job, date):
     Project(root).run(job, date=date, rerun=True, listener=listen)
 
 
+def die_in_statement(root, verb):
+    run = DuckDBSession.run
+
+    def dying(self, statement, sql):
+        counts = run(self, statement, sql)
+        if statement.verb == verb:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return counts
+
+    DuckDBSession.run = dying
+    Project(root).run()
+
+
 def run_with_no_room(root, largest_file):
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     (root / "said").write_text(Project(root).cli("run", expect=1).text)

@@ -4,7 +4,12 @@ import io
 
 import pytest
 
-from tests.history.dying import die_as_a_job_starts, in_a_process, run_with_no_room
+from tests.history.dying import (
+    die_as_a_job_starts,
+    die_in_statement,
+    in_a_process,
+    run_with_no_room,
+)
 from tests.history.shop import BALANCE, balances, by_date, day, deliver, shop, total
 
 
@@ -142,3 +147,28 @@ def test_a_change_by_hand_to_a_table_that_a_killed_run_left_in_the_past_is_kept(
     project.cli("run", "--discard-changes", expect=0)
     assert total(project) == [111]
     assert project.column("SELECT total FROM s.daily ORDER BY d")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("killed_in", "change"),
+    [
+        ("INSERT", "UPDATE s.balance SET total = 7 WHERE id = 1"),
+        ("UPDATE", "INSERT INTO s.balance VALUES (9, 7)"),
+        ("UPDATE", ""),
+    ],
+)
+def test_a_change_by_hand_after_a_job_was_killed_is_noticed(project, killed_in, change):
+    balances(project, days=1)
+    project.daily(2)
+    deliver(project, 2, "2,10")
+    assert in_a_process(die_in_statement, project.root, killed_in)
+    undo = ["undo", "s.balance", "--date", day(2), "--yes"]
+    if not change:
+        project.cli(*undo, expect=0)
+        assert total(project) == [1]
+        return
+    project.sql(change)
+    assert "s.balance has been changed outside" in project.cli(*undo, expect=2).err
+    project.cli("run", expect=0)
+    assert "s.balance has been changed outside" in project.cli(*undo, expect=2).err
+    assert {7, 10} <= set(total(project))

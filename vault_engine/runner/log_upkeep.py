@@ -1,18 +1,12 @@
-"""Keeps the ledger's copy of the log whole, and both logs within `log_days`."""
+"""Keeps the ledger's log and the warehouse's within `log_days`."""
 
 from collections import defaultdict
 
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.ledger import log_store
 from vault_engine.ledger.database import Ledger
-from vault_engine.ledger.log_row import LogRow
 from vault_engine.warehouse.base import Purpose, Warehouse
 from vault_engine.warehouse.statement_log import StatementLog
-
-
-def rows_of_lost_work(warehouse: Warehouse, executions: list[str]) -> list[LogRow]:
-    with warehouse.session(Purpose("qvault")) as session:
-        return StatementLog(session).rows(executions)
 
 
 def prune_logs(catalog: Catalog, ledger: Ledger, warehouse: Warehouse, now: float) -> None:

@@ -42,7 +42,8 @@ from vault_engine.runner.events import (
 from vault_engine.runner.gates import ask_gate
 from vault_engine.runner.hooks import Hook
 from vault_engine.runner.ledger_copy import LedgerCopy
-from vault_engine.runner.log_upkeep import prune_logs, rows_of_lost_work
+from vault_engine.runner.log_upkeep import prune_logs
+from vault_engine.runner.lost_work import account_for_lost_work
 from vault_engine.runner.mirror import Mirror
 from vault_engine.runner.old_dates import check_old_dates
 from vault_engine.runner.report import RunReport
@@ -138,10 +139,7 @@ class Runner:
         # A session that comes loaded has just been used to find that there is work.
         with self._session.writing(catch_up=not self._session.is_loaded) as (transaction, view):
             leases.beat(transaction, self._owner, view.now)
-            if lost := list(view.state.controls(Control.UNCOPIED_LOG)):
-                log_store.copy_rows(transaction, rows_of_lost_work(self._warehouse, lost))
-            for execution in lost:
-                view.state.set_control(Control.UNCOPIED_LOG, execution, None)
+            account_for_lost_work(transaction, view, self._warehouse)
             check_old_dates(transaction, view, self._warehouse)
             before, beginning = tables_away(view), Beginning()
             around = self._options.around_plan

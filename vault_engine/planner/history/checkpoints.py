@@ -98,6 +98,20 @@ def note_end(
             _note_within_reach(view, table)
 
 
+def left_unmeasured(view: View, job: Job, execution: str) -> list[Checkpoint]:
+    """The execution's checkpoints of carried tables, where it died before it could end."""
+    carried = (table.name for table in view.shapes.written(job) if table.carried)
+    last = (each for name in carried for each in view.state.trail(name)[-1:])
+    return [
+        each
+        for each in last
+        if each.execution == execution
+        and each.before
+        and not (each.after or each.midway or each.setup or each.table in tables_away(view))
+        and not view.board.running.get(job.name)
+    ]
+
+
 def note_out_of_reach(view: View, name: str) -> None:
     """People hear of it once, and only of a table that was meant to have checkpoints."""
     table = view.shapes.table(name)
