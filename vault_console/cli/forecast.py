@@ -1,4 +1,4 @@
-"""The `forecast` command."""
+"""The `forecast` and `what-if` commands."""
 
 from collections import Counter
 from datetime import datetime
@@ -19,13 +19,18 @@ from vault_console.cli.common import (
     print_table,
     say,
 )
+from vault_engine.common.errors import Refusal
 
 if TYPE_CHECKING:
     from vault_engine.app.vault import Vault
     from vault_engine.deadlines.model import AreaState, Outlook, Verdict
+    from vault_engine.deadlines.paths import DeadlinePath
+    from vault_engine.deadlines.suppositions import Verb
 
 DATES_AS_TEXT, DATES_AS_JSON = 1, 31
 MOST_ROWS_EACH = 7
+
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Suppose this many workers.")]
 
 app = typer.Typer()
 
@@ -39,9 +44,8 @@ def forecast(
         typer.Option(min=1, metavar="N", help="The latest N dates, beside unfinished ones."),
     ] = None,
     jobs: Annotated[bool, typer.Option("--jobs", help="List every unfinished job.")] = False,
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Suppose this many workers.")
-    ] = None,
+    paths: Annotated[bool, typer.Option("--paths", help="Show each KPI's critical path.")] = False,
+    workers: Workers = None,
     notify: Annotated[
         bool, typer.Option("--notify", help="Also record verdicts, prioritise and notify.")
     ] = False,
@@ -63,17 +67,82 @@ def forecast(
         else outlooks.forecast(vault.planning, last=last, workers=workers)
     )
     records = _attainment(vault)
+    chains = outlooks.deadline_paths(vault.ledger, vault.catalog, outlook) if paths else []
     if as_json:
-        print_json(outlook.as_json() | {"attainment": records})
+        more = {"paths": [path.as_json() for path in chains]} if paths else {}
+        print_json(outlook.as_json() | {"attainment": records} | more)
         return
     page = _Page(context, vault, max(MOST_ROWS_EACH, last + 1))
     page.areas(outlook.business_areas)
     page.verdicts("KPI", outlook.kpis)
     page.verdicts("SLA", outlook.slas)
+    for path in chains:
+        page.path(path)
     page.work(outlook, every_job=jobs)
     for each in records:
         met, judged = each["met"], each["judged"]
         say(f"In the last 90 days, {each['name']} was met {met} of {judged} times.")
+
+
+@app.command("what-if")
+def what_if(
+    context: typer.Context,
+    comes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TIME", help="A load's file, a flag or a message comes then."),
+    ] = None,
+    takes: Annotated[
+        list[str] | None, typer.Option(metavar="JOB=LENGTH", help="Such as 2x, or 45m.")
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="JOB", help="It is skipped.")] = None,
+    resumes: Annotated[
+        list[str] | None, typer.Option(metavar="JOB=TIME", help="A failed job is resumed then.")
+    ] = None,
+    date: Date = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Show which deadlines would be missed, and by how much, if the night went otherwise."""
+    from vault_engine.deadlines.suppositions import read_suppositions
+    from vault_engine.reports import what_if as report
+
+    vault = open_vault(context)
+    typed = [*_pairs("comes", comes), *_pairs("takes", takes), *_pairs("resumes", resumes)]
+    typed += [("skip", job, "") for job in skip or ()]
+    suppositions = read_suppositions(vault.catalog, typed)
+    found = report.what_if(vault.planning, suppositions, date=date, workers=workers)
+    if as_json:
+        print_json(found.as_json())
+        return
+    page = _Page(context, vault, MOST_ROWS_EACH)
+    said = [report.word_applied(each, page.zone) for each in found.applied]
+    if found.afresh:
+        say(f"{found.afresh} is over, so it is played again from its start, with usual times.")
+    say(f"If {'; and '.join(said + [f'the number of workers is {workers}'] * bool(workers))}:\n")
+    rows = (
+        [
+            f"{each.verdict.name} ({each.verdict.kind.upper()})",
+            each.verdict.business_date or "",
+            each.outcome,
+            report.word_margin(each.supposed),
+            report.word_margin(each.usual),
+        ]
+        for each in found.consequences
+    )
+    print_table(["deadline", "date", "would be", "margin", "otherwise"], rows)
+    say()
+    trouble = [c for c in found.consequences if c.outcome != report.MET and c.verdict.kind == "kpi"]
+    for each in trouble[:MOST_ROWS_EACH]:
+        page.path(each.supposed, each.verdict.reason)
+    say("Nothing was changed.")
+
+
+def _pairs(verb: "Verb", given: list[str] | None) -> "list[tuple[Verb, str, str]]":
+    for text in given or ():
+        if "=" not in text:
+            example = "2x" if verb == "takes" else "04:00"
+            raise Refusal(f"--{verb} {text} has no value.", f"Write it like {text}={example}.")
+    return [(verb, *text.rpartition("=")[::2]) for text in given or ()]
 
 
 def _attainment(vault: "Vault") -> list[dict[str, object]]:
@@ -105,6 +174,24 @@ class _Page:
     def verdicts(self, kind: str, verdicts: "list[Verdict]") -> None:
         rows = [[v.name, v.business_date or "", v.status.value, v.reason] for v in verdicts]
         self._table([kind, "date", "status", "reason"], rows)
+
+    def path(self, path: "DeadlinePath", reason: str = "") -> None:
+        from vault_engine.common.clock import format_duration
+        from vault_engine.reports.what_if import word_margin
+
+        who = " for ".join(filter(None, (path.verdict.name, path.verdict.business_date)))
+        say(f"The path to {who}: {word_margin(path)}. {reason}".rstrip())
+        rows = []
+        for leg in path.legs:
+            if leg.awaited:
+                rows.append([leg.awaited, "", "", "", self._time(leg.awaited_at)])
+            took = format_duration(leg.end - leg.start) if leg.start and leg.end else ""
+            waited = format_duration(leg.waited) if leg.waited >= 1 else ""
+            job = f"{leg.job} {leg.context}".rstrip()
+            rows.append([job, leg.state, waited, took, self._time(leg.end) or leg.reason])
+        if rows:
+            print_table(["job", "state", "waits", "takes", "ends"], rows)
+        say()
 
     def work(self, outlook: "Outlook", *, every_job: bool) -> None:
         if every_job and outlook.jobs:

@@ -9,12 +9,10 @@ from starlette.responses import Response
 
 from vault_console.web import choices
 from vault_console.web.charts import TimeAxis
-from vault_console.web.rendering import link, run_fields, run_link
+from vault_console.web.rendering import run_fields, run_link
 from vault_console.web.visit import Fields, Visit
-from vault_engine.catalog.catalog import Catalog
-from vault_engine.catalog.job_sets import job_set
 from vault_engine.catalog.model import Batch
-from vault_engine.deadlines.model import KPI, Outlook, Verdict
+from vault_engine.deadlines.model import Outlook
 from vault_engine.planner.state import FOREVER, Control, Status
 from vault_engine.reports.console import tonight as tonight_report
 from vault_engine.reports.console.batch_runs import BatchRuns
@@ -52,28 +50,12 @@ def tonight(visit: Visit) -> Response:
         "tonight",
         night=night,
         counts=counts,
-        paths={
-            each[:3]: _path_link(vault.catalog, each)
-            for each in night.deadlines
-            if each.due <= vault.clock()
-        },
         shown_runs=night.runs[:RUNS_TONIGHT],
         failed_events=events,
         notes=situation.notes,
         catalog=vault.catalog,
         **_activity(visit, outlook, busy=bool(night.running)),
     )
-
-
-def _path_link(catalog: Catalog, verdict: Verdict) -> str | None:
-    """The timeline that marks the path to this deadline."""
-    name, date, kpis = verdict.name, verdict.business_date, catalog.project.settings.kpis
-    if verdict.kind == KPI and name in kpis:
-        return link(
-            "/run", batch=job_set(catalog, name, kpis[name]).batch.name, date=date, kpi=name
-        )
-    job = catalog.jobs.get(name) if verdict.kind != KPI else None
-    return link("/run", batch=job.batch, date=date, to=name) if job else None
 
 
 def batches(visit: Visit) -> Response:

@@ -66,6 +66,7 @@ def templates() -> Environment:
         "run_link": run_link,
         "run_fields": run_fields,
         "job_link": job_link,
+        "deadline_link": deadline_link,
         "charts": charts,
         "asset_version": digest(*(file.read_text("utf-8") for file in assets))[:8],
     }
@@ -90,6 +91,10 @@ def run_link(run: Any, **query: Any) -> str:
 
 def job_link(name: str, run: Any = None) -> str:
     return link("/job", {"name": name} | (run_fields(run) if run else {}), batch=None)
+
+
+def deadline_link(verdict: Verdict) -> str:
+    return link("/deadline", kind=verdict.kind, name=verdict.name, on=verdict.occasion)
 
 
 def anchor(thing: object) -> str:

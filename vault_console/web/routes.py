@@ -18,6 +18,7 @@ from vault_console.api.replies import error_reply
 from vault_console.web import (
     access,
     actions,
+    deadline_pages,
     editor_pages,
     hub_actions,
     hub_pages,
@@ -62,6 +63,9 @@ PAGES: dict[str, tuple[Handler, Need]] = {
     "/file": (load_files.files, Need.OPERATOR),
     "/try": (trials.changes, Need.VIEWER),
     "/trial": (trials.trial, Need.OPERATOR),
+    "/deadlines": (deadline_pages.deadlines, Need.VIEWER),
+    "/deadline": (deadline_pages.deadline, Need.VIEWER),
+    "/what-if": (deadline_pages.what_if, Need.VIEWER),
     "/jobs": (job_pages.jobs, Need.VIEWER),
     "/job": (job_pages.job, Need.VIEWER),
     "/table": (job_pages.table, Need.VIEWER),

@@ -104,7 +104,7 @@ class Visit:
             "edits": role is Role.OPERATOR and request.app.state.edits,
             "project": self.vault.project if role else None,
             "now": self.vault.clock() if self.caller else 0,
-            "zone": context.get("zone") or self._zone(),
+            "zone": context.get("zone") or self.zone,
             "path": request.url.path,
             "here": f"{request.url.path}?{request.url.query}".rstrip("?"),
             "query": self.fields.values,
@@ -133,7 +133,8 @@ class Visit:
         local = path.startswith("/") and path[1:2] not in ("/", "\\") and path.isprintable()
         return path if local else "/"
 
-    def _zone(self) -> ZoneInfo:
+    @property
+    def zone(self) -> ZoneInfo:
         """That of the project's calendars, if they agree."""
         zones = set()
         with suppress(VaultError):

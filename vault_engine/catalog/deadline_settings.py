@@ -38,7 +38,7 @@ def _instants(day: date, clock: time, zone: ZoneInfo) -> list[float]:
     return [next(at for at in minutes if datetime.fromtimestamp(at, zone).utcoffset() == offset)]
 
 
-def _deadline(text: str) -> str:
+def checked_deadline(text: str) -> str:
     spelled = text.strip()
     try:
         if _TIME_OF_DAY.fullmatch(spelled) or 0 < parse_duration(spelled) <= _LONGEST_DELAY:
@@ -62,7 +62,7 @@ def _endpoint(url: SecretStr) -> SecretStr:
     return url
 
 
-Deadline = Annotated[str, AfterValidator(_deadline)]
+Deadline = Annotated[str, AfterValidator(checked_deadline)]
 SomeNames = Annotated[Names, Field(min_length=1)]
 
 

@@ -89,6 +89,8 @@ class ImaginedLanding:
         self._real = real
         self._seen: dict[tuple[str, object], Sighting] = {}
         self.delivered: set[str] = set()
+        self.withholds = False
+        """Even a file that is there counts only once it has been delivered."""
 
     def sight(self, job: Job, values: dict[str, object]) -> Sighting:
         key = (job.name, values["batch_id"])
@@ -97,6 +99,8 @@ class ImaginedLanding:
         seen = self._seen[key]
         if seen.lacking and seen.pattern in self.delivered:
             return Sighting(seen.pattern, {seen.pattern: (0, 0)})
+        if self.withholds and seen.pattern not in self.delivered:
+            return Sighting(seen.pattern, {}, lacking=seen.pattern)
         return Sighting(seen.pattern, seen.stats) if seen.settling else seen
 
     def stats(self, pattern: str) -> Stats:

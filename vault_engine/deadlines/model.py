@@ -39,6 +39,11 @@ class JobForecast(NamedTuple):
     running: bool = False
     reason: str = ""
     fix: str = ""
+    missed: bool = False
+    """It will not run for this date at all."""
+    awaited: str = ""
+    awaited_at: float | None = None
+    """The last file, flag or message that it still needs, and when that is expected."""
 
 
 class Verdict(NamedTuple):

@@ -13,6 +13,7 @@ from vault_engine.deadlines.hindsight import Delay, longest_delay
 from vault_engine.deadlines.model import Health, JobForecast, Outlook, Verdict
 from vault_engine.deadlines.progress import DateProgress, Occasion
 from vault_engine.deadlines.simulation import Future, play
+from vault_engine.deadlines.suppositions import Supposing
 from vault_engine.deadlines.verdicts import KpiCase, area_state, rule_of, sla_verdicts
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.lookups.project import current_revision
@@ -24,7 +25,11 @@ MOST_DATES_JUDGED = 400
 
 
 def evaluate(
-    transaction: Transaction, planner: Planner, last: int = 1, workers: int | None = None
+    transaction: Transaction,
+    planner: Planner,
+    last: int = 1,
+    workers: int | None = None,
+    supposing: Supposing | None = None,
 ) -> tuple[Outlook, list[Verdict]]:
     """The forecast, and every verdict that was reached afresh on the way.
 
@@ -52,7 +57,7 @@ def evaluate(
             *progress.coming(jobs.batch),
         )
     ]
-    future = play(planner, UsualArrivals(transaction), workers or settings.workers)
+    future = play(planner, UsualArrivals(transaction), workers or settings.workers, supposing)
 
     fresh = [case.verdict(future) for case in cases]
     floor = min([*shown_since.values(), *(verdict.due for verdict in fresh)], default=now)
@@ -69,7 +74,7 @@ def evaluate(
     outlook = Outlook(
         now,
         current_revision(transaction),
-        _job_forecasts(view, future),
+        job_forecasts(view, future),
         shown,
         [v for v in slas if v.due >= sla_since[v.name] or not v.settled],
         [area_state(*area, future) for area in areas],
@@ -114,13 +119,18 @@ def _cases(
             )
 
 
-def _job_forecasts(view: View, future: Future) -> list[JobForecast]:
+def job_forecasts(view: View, future: Future) -> list[JobForecast]:
     timed = [
         JobForecast(job, view.jobs[job].batch, date, context, s.start, *s.end, running=s.running)
         for (job, date, context), (s, *_) in future.steps.items()
     ]
+    for index, each in enumerate(timed):
+        if arrival := future.arrivals.get((each.job, each.business_date, each.context)):
+            timed[index] = each._replace(awaited_at=arrival[0], awaited=arrival[1])
     held = [
-        JobForecast(job, view.jobs[job].batch, date, context, reason=hold.reason, fix=hold.fix)
-        for (job, date, context), hold in future.holds.items()
+        JobForecast(
+            job, view.jobs[job].batch, date, context, reason=h.reason, fix=h.fix, missed=h.missed
+        )
+        for (job, date, context), h in future.holds.items()
     ]
     return sorted(timed, key=lambda each: each.start or 0) + held

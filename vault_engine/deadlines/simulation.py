@@ -11,6 +11,8 @@ from vault_engine.catalog.calendars import Period
 from vault_engine.catalog.model import Batch, Job
 from vault_engine.deadlines.arrivals import DAY, FILE, ImaginedLanding, Span, UsualArrivals
 from vault_engine.deadlines.model import Place
+from vault_engine.deadlines.suppositions import RESUMES, Supposing
+from vault_engine.planner import outcomes
 from vault_engine.planner.explanations import explain
 from vault_engine.planner.opening import open_periods
 from vault_engine.planner.planner import Planner
@@ -18,7 +20,7 @@ from vault_engine.planner.priorities import past_durations, usual_duration
 from vault_engine.planner.requests import start_request
 from vault_engine.planner.state import BatchRun, Status
 from vault_engine.planner.view import ENTITY, FLAG
-from vault_engine.planner.waits import Cause
+from vault_engine.planner.waits import Cause, Settlement
 from vault_engine.planner.work import Result, Work
 
 MOST_JOBS = 20_000
@@ -56,6 +58,7 @@ class Hold:
     """It is broken or overdue, and not merely waiting for something with no usual time."""
     best_end: float | None = None
     """When it would end if all that is awaited came now."""
+    missed: bool = False
 
 
 @dataclass
@@ -63,11 +66,15 @@ class Future:
     steps: dict[Place, list[ForecastStep]] = field(default_factory=lambda: defaultdict(list))
     """In order. A job runs twice if its data comes late, or it has no calendar."""
     holds: dict[Place, Hold] = field(default_factory=dict)
+    arrivals: dict[Place, tuple[float, str]] = field(default_factory=dict)
+    """When the last thing that a job awaits from outside is expected, and what that is."""
 
 
-def play(planner: Planner, arrivals: UsualArrivals, workers: int) -> Future:
+def play(
+    planner: Planner, arrivals: UsualArrivals, workers: int, supposing: Supposing | None = None
+) -> Future:
     """Every job is taken to succeed. The planner's state is of no further use afterwards."""
-    return _Simulation(planner, arrivals, workers).play()
+    return _Simulation(planner, arrivals, workers, supposing or Supposing()).play()
 
 
 def next_period(batch: Batch, now: float) -> Period | None:
@@ -81,12 +88,15 @@ def _periods_to_come(batch: Batch, now: float) -> Iterator[Period]:
 
 
 class _Simulation:
-    def __init__(self, planner: Planner, arrivals: UsualArrivals, workers: int) -> None:
+    def __init__(
+        self, planner: Planner, arrivals: UsualArrivals, workers: int, supposing: Supposing
+    ) -> None:
         self.planner, self.view, self.board = planner, planner.view, planner.board
-        self.arrivals = arrivals
+        self.arrivals, self.supposing = arrivals, supposing
         self.free = workers
         self.began = self.view.now
         self.view.landing = self.landing = ImaginedLanding(self.view.landing)
+        self.landing.withholds = supposing.afresh
         self.durations = {name: self._duration(job) for name, job in self.view.jobs.items()}
         self.future = Future()
         self.budget = MOST_JOBS
@@ -132,6 +142,7 @@ class _Simulation:
                 self.planner.answer(gate, "tries" not in gate.run.gates.get(gate.stage, {}))
         while self.free > 0 and (work := self.planner.take("forecast")):
             now, length = self.view.now, self.durations[work.job.name]
+            length = self.supposing.length(work.job.name, work.batch_run, length) or length
             before = [step.end for step in self._awaited_steps(work)] or [Span(now, now, now)]
             low = max(self.began, *(span.low for span in before)) + length.low
             high = max(now, *(span.high for span in before)) + length.high
@@ -171,6 +182,12 @@ class _Simulation:
             if cell.status is Status.RUNNING:
                 self._carry_on(job, run)
                 continue
+            if self.supposing.skips(name, run):
+                skipped = Settlement(Status.MISSED, "it is supposed to be skipped")
+                outcomes.settle(self.view, job, run, skipped, by_hand=True)
+                continue
+            if cell.status is Status.FAILED and (at := self._supposed_time(RESUMES, name, run)):
+                self.board.put(job, run, cell := cell._replace(retry_at=at, failures=0))
             if cell.failed and cell.retry_at is not None:
                 at = max(cell.retry_at, self.began)
                 label = f"{run.describe(name)} failed, and is to be tried again"
@@ -181,11 +198,16 @@ class _Simulation:
             if len(self.owed) <= MOST_JOBS:
                 self._expect_inputs(job, run)
 
+    def _supposed_time(self, kind: str, name: str, run: BatchRun) -> float | None:
+        return self.supposing.time(kind, name, run, self.view.batch(run).zone, self.view.now)
+
     def _carry_on(self, job: Job, run: BatchRun) -> None:
         view, cell = self.view, self.board.cell(job.name, run)
         length, start = self.durations[job.name], cell.started_at or view.now
+        supposed = self.supposing.length(job.name, run, length)
+        length = supposed or length
         # The further a job has overrun, the longer it is likely to go on.
-        overrun = max(0.0, view.now - start - length.usual)
+        overrun = 0.0 if supposed else max(0.0, view.now - start - length.usual)
         usual = max(start + length.usual, view.now + overrun / 2)
         low, high = max(start + length.low, view.now), max(start + length.high, usual + overrun)
         files, pattern = (
@@ -232,6 +254,10 @@ class _Simulation:
             self._wake(job, run)
 
         delay = self.arrivals.delay(kind, name, run) if run.business_date else None
+        if supposed := self._supposed_time(kind, name, run):
+            delay = Span(*[supposed - run.due] * 3)
+        elif delay is None and self.supposing.afresh:
+            delay = Span(0, 0, 0)
         if delay is None:
             self.unexpected.append(arrive)
         elif self.began > run.due + delay.high + max(delay.high - delay.low, LEAST_PATIENCE):
@@ -243,6 +269,8 @@ class _Simulation:
                 f"{label} has not come", at.usual, at, arrival=True, usual=at.usual - run.due
             )
             self._at(at.usual, step, arrive)
+            place, arrivals = (job.name, run.business_date, run.context), self.future.arrivals
+            arrivals[place] = max(arrivals.get(place, (0.0, "")), (at.usual, label))
 
     def _wake(self, job: Job, run: BatchRun) -> None:
         self.board.changed_lanes.add((job.name, run.context))
@@ -283,7 +311,7 @@ class _Simulation:
                 continue
             if cell.status is Status.MISSED:
                 reason = f"{run.describe(job.name)} will be missed: {cell.note}."
-                self.future.holds[place] = Hold(reason, late=True)
+                self.future.holds[place] = Hold(reason, late=True, missed=True)
             elif cell.owed:
                 # A lane's later dates wait for whatever holds its first.
                 lane = (job.name, run.context)

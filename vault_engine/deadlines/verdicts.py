@@ -1,7 +1,7 @@
 """Judges KPIs, SLAs and business areas by the clock, what has run, and the forecast."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -210,8 +210,7 @@ def sla_verdicts(name: str, kpis: Sequence[Verdict], *, one_batch: bool) -> Iter
     """KPIs of different batches are put together by day."""
     groups: dict[str, list[Verdict]] = defaultdict(list)
     for kpi in kpis:
-        day = kpi.business_date or datetime.fromtimestamp(kpi.due, UTC).isoformat()
-        groups[kpi.occasion if one_batch else day[:10]].append(kpi)
+        groups[kpi.occasion if one_batch else _day(kpi)].append(kpi)
     for key, group in groups.items():
         worst = min(group, key=lambda kpi: (list(Health).index(kpi.status), -(kpi.eta or 0)))
         ends = [kpi.finished_at for kpi in group]
@@ -234,6 +233,15 @@ def sla_verdicts(name: str, kpis: Sequence[Verdict], *, one_batch: bool) -> Iter
             rule="",
             position=0,
         )
+
+
+def kpis_of(sla: Verdict, names: Collection[str], kpis: Iterable[Verdict]) -> list[Verdict]:
+    """Those of the named KPIs' verdicts from which the SLA's was put together."""
+    return [v for v in kpis if v.name in names and sla.occasion in (v.occasion, _day(v))]
+
+
+def _day(kpi: Verdict) -> str:
+    return (kpi.business_date or datetime.fromtimestamp(kpi.due, UTC).isoformat())[:10]
 
 
 def area_state(

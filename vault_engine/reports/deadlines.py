@@ -3,10 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from vault_engine.catalog.catalog import Catalog
 from vault_engine.common.errors import Refusal
-from vault_engine.deadlines.model import Outlook, Verdict
+from vault_engine.deadlines.arrivals import DAY
+from vault_engine.deadlines.model import KPI, Health, Outlook, Verdict
 from vault_engine.deadlines.outlook import MOST_DATES_JUDGED, evaluate
-from vault_engine.deadlines.stored import as_verdicts, latest_outlook
+from vault_engine.deadlines.paths import DeadlinePath, PathFinder
+from vault_engine.deadlines.stored import as_verdicts, kpis_since, latest_outlook
+from vault_engine.deadlines.verdicts import kpis_of
 from vault_engine.ledger import verdict_store
 from vault_engine.ledger.database import Ledger
 from vault_engine.ledger.planning import Planning
@@ -25,6 +29,13 @@ class Attainment(NamedTuple):
     @property
     def share(self) -> float | None:
         return self.met / (self.met + self.missed) if self.met + self.missed else None
+
+
+class OneDeadline(NamedTuple):
+    verdict: Verdict | None
+    paths: list[DeadlinePath]
+    """The KPI's own, or those of an SLA's KPIs, worst first."""
+    history: list[Verdict]
 
 
 def forecast(planning: Planning, *, last: int = 1, workers: int | None = None) -> Outlook:
@@ -58,6 +69,48 @@ def forecast_of_date(planning: Planning, date: str, *, workers: int | None = Non
         slas=[each for each in whole.slas if each.business_date in keys],
         business_areas=[each for each in whole.business_areas if each.business_date in keys],
     )
+
+
+def deadline_paths(ledger: Ledger, catalog: Catalog, outlook: Outlook) -> list[DeadlinePath]:
+    """One for each of the forecast's KPIs."""
+    with ledger.read() as transaction:
+        return list(map(PathFinder(transaction, catalog, outlook).path, outlook.kpis))
+
+
+def one_deadline(
+    ledger: Ledger,
+    catalog: Catalog,
+    outlook: Outlook | None,
+    wanted: tuple[str, str, str],
+    now: float,
+) -> OneDeadline:
+    """`wanted` is a kind, a name and an occasion; with none, the latest that has fallen due."""
+    kind, name, occasion = wanted
+    names = (name,) if kind == KPI else catalog.project.settings.slas[name].kpis
+    fresh = [*outlook.kpis, *outlook.slas] if outlook else []
+    with ledger.read() as transaction:
+        rows = verdict_store.latest(transaction, MOST_DATES_JUDGED, kind=kind, name=name)
+        history = _newest_of([*as_verdicts(rows), *(v for v in fresh if v[:2] == (kind, name))])
+        due = [each for each in history if each.due <= now][-1:] or history[:1]
+        verdict = next(
+            iter([v for v in history if v.occasion == occasion] if occasion else due), None
+        )
+        if verdict is None:
+            return OneDeadline(None, [], history)
+        kpis = [verdict]
+        if kind != KPI:
+            near = kpis_since(transaction, verdict.due - 2 * DAY)
+            kpis = kpis_of(
+                verdict, names, _newest_of([*near, *(v for v in fresh if v.kind == KPI)])
+            )
+        paths = list(map(PathFinder(transaction, catalog, outlook).path, kpis))
+    paths.sort(key=lambda path: (list(Health).index(path.verdict.status), path.margin or 0))
+    return OneDeadline(verdict, paths, history)
+
+
+def _newest_of(verdicts: list[Verdict]) -> list[Verdict]:
+    """Of two for the same thing, the later in the list. Oldest date first."""
+    return sorted({each[:3]: each for each in verdicts}.values(), key=lambda each: each.due)
 
 
 def stored_outlook(ledger: Ledger) -> Outlook | None:

@@ -10,6 +10,7 @@ from vault_engine.catalog.deadline_settings import KpiSettings
 from vault_engine.catalog.job_sets import job_set
 from vault_engine.catalog.model import Job
 from vault_engine.deadlines.model import KPI, Health, JobForecast, Outlook, Verdict
+from vault_engine.deadlines.paths import PathFinder
 from vault_engine.deadlines.stored import as_verdicts
 from vault_engine.ledger import arrival_store, verdict_store
 from vault_engine.ledger.lookups.attempts import committed_statements
@@ -73,13 +74,18 @@ def timeline(
 ) -> Timeline:
     """The critical path leads to `to_job`, or else `kpi`, or else the KPI that stands worst.
 
-    With no KPI, or a `kpi` that names none, it is the longest chain of all.
+    With no KPI, or a `kpi` that names none, it is the longest chain of all. A KPI that has no
+    verdict or no forecast yet has the longest chain that ends at one of its jobs.
     """
     states, catalog = runs.states(run), runs.catalog
     durations = _durations(runs, states)
     ends = _kpi_jobs(runs, run)
     deadlines = _deadlines(runs, run, ends)
     chains = critical_paths(catalog, durations, ends) if ends else {}
+    if deadlines and (outlook or not run.active):
+        finder = PathFinder(runs.transaction, catalog, outlook)
+        walked = ((each.name, finder.path(each).legs) for each in deadlines)
+        chains |= {name: [leg.job for leg in legs] for name, legs in walked if legs}
     paths = {name: [job for job in chain if job in states] for name, chain in chains.items()}
     kpi = kpi or (
         min(deadlines, key=partial(_urgency, catalog.project.settings.kpis)).name
