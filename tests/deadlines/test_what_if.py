@@ -58,6 +58,13 @@ def test_a_late_arrival_moves_the_path_and_says_by_how_much_each_deadline_is_mis
     assert night.kpi().eta is None
 
 
+def test_a_time_just_past_is_now_and_on_an_overdue_date_it_is_the_next(sales, night):
+    [just_past] = suppose(night.to("04:10"), ("comes", "sent", "04:00")).applied
+    assert just_past.at == at("04:10")
+    [overdue] = suppose(night.to("23:00"), ("comes", "sent", "04:00")).applied
+    assert (overdue.business_date, overdue.at) == ("2013-01-01", at("04:00") + 86400)
+
+
 def test_a_slow_job_counts_from_its_real_start_and_only_on_one_date(sales, night):
     night.flag("sent")
     assert night.start() == "s/long"

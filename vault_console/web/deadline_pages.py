@@ -96,7 +96,7 @@ def _typed(fields: Fields) -> list[tuple[Verb, str, str]]:
     return [(verb, name, value or "") for verb, name, value in pairs if name]
 
 
-def _suggestions(visit: Visit) -> dict[str, list[str]]:
+def _suggestions(visit: Visit) -> dict[str, Any]:
     catalog = visit.vault.catalog
     lists = {"job_names": list(catalog.jobs), "awaited_names": list(awaited_names(catalog))}
     return {key: names if len(names) <= MOST_SUGGESTIONS else [] for key, names in lists.items()}

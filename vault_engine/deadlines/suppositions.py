@@ -66,10 +66,14 @@ class Supposing:
         return length
 
     def time(self, kind: str, name: str, run: BatchRun, zone: ZoneInfo, now: float) -> float | None:
-        """Of an arrival or a resumption. A time that has passed stands for now."""
+        """Of an arrival or a resumption. A time that has just passed stands for now."""
         if (found := self._for(kind, name, run)) is None:
             return None
-        at = now if found.value == "now" else max(deadline_after(run.due, found.value, zone), now)
+        at = now if found.value == "now" else deadline_after(run.due, found.value, zone)
+        if at < now - DAY / 2:
+            # Of a date that is long overdue, "04:00" can only mean the next one.
+            at = deadline_after(now, found.value, zone)
+        at = max(at, now)
         self.applied[found] = Applied(found, run.business_date, at)
         return at
 

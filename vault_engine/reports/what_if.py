@@ -95,7 +95,7 @@ def what_if(
     date: str | None = None,
     workers: int | None = None,
 ) -> WhatIf:
-    """Changes nothing. A date that is over, or the last one if none is to come, is played afresh."""
+    """Changes nothing. A date that is over, or the last if none is to come, is played afresh."""
     catalog, now = planning.catalog(), planning.clock()
     if not catalog.project.settings.kpis:
         raise Refusal("The project has no deadline to miss.", "Add `kpis` to vault.yaml.")
@@ -127,7 +127,8 @@ def what_if(
             worst = (min((paths[key] for key in keys), key=_gravity) for paths in (supposed, usual))
             found.append(Consequence(sla, *worst))
     found.sort(key=lambda each: (_gravity(each.supposed), each.verdict[:3]))
-    return WhatIf([supposing.applied[each] for each in suppositions], night and night.key, found)
+    applied = [supposing.applied[each] for each in suppositions]
+    return WhatIf(applied, night.key if night else None, found)
 
 
 def outcome_of(path: DeadlinePath) -> str:

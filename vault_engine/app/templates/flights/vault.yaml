@@ -15,8 +15,11 @@ batches:
 
 # See how these stand with: qvault forecast
 kpis:
-  # On a calendar that is up to date you would add a time of day: finish_by: "06:00"
-  marts_in_time: {jobs: [mart/carrier_daily, mart/airport_hourly], max_duration: 15m}
+  marts_in_time:
+    description: Both marts are ready within 15 minutes of the night's first load.
+    jobs: [raw/airlines, mart/carrier_daily, mart/airport_hourly]
+    # On a calendar that is up to date you would add a time of day: finish_by: "06:00"
+    max_duration: 15m
 slas:
   morning_reports: {kpis: [marts_in_time]}
 business_areas:
