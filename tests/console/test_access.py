@@ -6,7 +6,7 @@ from vault_console.web.routes import ACTIONS, PAGES
 
 PAUSE = {"area": "sales", "verb": "pause"}
 FOR_TEAMS = {"request-client", "request-topic", "request-subscription", "decide"}
-CHANGES = {path.removeprefix("/do/") for path in ACTIONS} - {"login", "logout"}
+CHANGES = {path.removeprefix("/do/") for path in ACTIONS} - {"login", "logout", "/edit"}
 PRIVATE = PAGES.keys() - {"/login", "/portal"}
 
 

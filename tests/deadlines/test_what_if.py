@@ -99,6 +99,7 @@ def test_a_finished_night_has_the_path_that_it_took_and_can_be_played_again(sale
 
     again = suppose(night, ("takes", "s/long", "6x"), date="2013-01-01")
     assert again.afresh == "2013-01-01" and margins(again)["six"] == ("missed", -20)
+    assert "s/long for 2013-01-01, which takes about 6h" in again.consequences[0].verdict.reason
     assert again.consequences[-1].usual.margin == at("06:00") - at("02:30")
 
 

@@ -129,7 +129,10 @@ class DateProgress:
         member = Member(job, place, run, cell, FirstTimes(), idle)
         if run.business_date is None:
             return self._undated(member, run, of, occasion)
-        return member._replace(record=self._records_of(run, 0).get(job.name, FirstTimes()))
+        record = self._records_of(run, 0).get(job.name, FirstTimes())
+        # The planner has found a load's file unchanged, and no run has recorded that yet.
+        unchanged = cell.status is Status.SUCCESS and record.succeeded_at is None
+        return member._replace(record=record, excused=idle or unchanged)
 
     def _undated(self, member: Member, run: BatchRun, of: JobSet, occasion: Occasion) -> Member:
         """Only a run counts that began after the date fell due, and after its dated sources."""

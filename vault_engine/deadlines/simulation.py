@@ -168,7 +168,9 @@ class _Simulation:
 
         self.free -= 1
         self.budget -= 1
-        step.usual = self.durations[work.job.name].usual
+        usual = self.durations[work.job.name]
+        supposed = self.supposing.length(work.job.name, work.batch_run, usual)
+        step.usual = (usual if step.running else supposed or usual).usual
         self.future.steps[
             work.job.name, work.batch_run.business_date, work.batch_run.context
         ].append(step)
