@@ -11,7 +11,6 @@ from filelock import FileLock
 
 from tests.hub.serving import serving_process
 from tests.projects import wait_until
-from tests.servers import postgres_server
 from vault_engine.access.callers import PROJECT
 from vault_engine.app import resident, signals
 from vault_engine.app.orchestration import read_records
@@ -76,9 +75,11 @@ def with_long_job(project):
 
 
 @pytest.mark.parametrize("ledger", ["sqlite", "postgres"])
-def test_a_flag_from_another_process_wakes_it_and_it_then_lets_go_of_the_file(project, ledger):
+def test_a_flag_from_another_process_wakes_it_and_it_then_lets_go_of_the_file(
+    project, request, ledger
+):
     with ExitStack() as stack:
-        server = stack.enter_context(postgres_server()) if ledger == "postgres" else None
+        server = request.getfixturevalue("postgres") if ledger == "postgres" else None
         project.daily(1, **({"ledger": {"url": server.new_database()}} if server else {}))
         project.job("a", "CREATE OR REPLACE TABLE t.a AS SELECT 7 n", flags=["go"])
         worker = stack.enter_context(working(project))
@@ -100,6 +101,19 @@ def test_a_file_reaches_its_mart_even_from_a_new_folder_and_when_sent_again(proj
             project.write("in/deep/n.csv", rows)
             wait_until(lambda times=times: worker.done("mart") == times)
     assert project.column("FROM t.mart") == [11]
+
+
+def test_on_the_demo_a_dropped_file_reaches_its_mart(demo):
+    settings = demo.root / "vault.yaml"
+    settings.write_text(settings.read_text().replace("end: 2013-01-14", "end: 2013-01-01"))
+    file = demo.root / "landing/flights_2013-01-01.csv.gz"
+    held_back = file.rename(demo.root / "held_back")
+    with working(demo) as worker:
+        wait_until(lambda: worker.done("raw/weather"))
+        assert not worker.began("raw/flights")
+        held_back.rename(file)
+        wait_until(lambda: worker.done("mart/carrier_daily"))
+    assert demo.column("SELECT sum(flights) FROM mart.carrier_daily") == [842]
 
 
 def test_the_timer_opens_a_date_when_it_falls_due(project):
@@ -192,12 +206,14 @@ def test_a_large_file_is_hashed_while_signals_go_on(project, monkeypatch):
 
 
 @pytest.mark.parametrize("warehouse", ["duckdb", "postgres"])
-def test_two_workers_run_nothing_twice_and_keep_few_runs_in_memory(project, monkeypatch, warehouse):
+def test_two_workers_run_nothing_twice_and_keep_few_runs_in_memory(
+    project, request, monkeypatch, warehouse
+):
     monkeypatch.setattr(planning, "CLOSED_RUNS_KEPT", 3)
     with ExitStack() as stack:
         settings = {}
         if warehouse == "postgres":
-            url = stack.enter_context(postgres_server()).new_database()
+            url = request.getfixturevalue("postgres").new_database()
             settings = {"warehouse": {"type": "postgres", "url": url}, "ledger": {"url": url}}
         with_pings(project, **settings)
         project.job("a", "CREATE TABLE t.once AS SELECT 1 n")

@@ -2,7 +2,6 @@ import pytest
 
 from tests.hub.test_table_messages import tables as announced
 from tests.projects import ran
-from tests.servers import fakesnow_server, postgres_server
 from vault_engine.reports.checks import checks_after, checks_of, latest_checks
 
 POSITIVE = {"name": "positive", "sql": "select * from s.a where n < 0;", "blocking": True}
@@ -172,16 +171,14 @@ def checked_on(project, **settings):
     assert "nowhere" in found["missing"][1].lower()
 
 
-def test_on_postgresql_with_its_ledger(project, mailbox):
-    with postgres_server() as server:
-        url = server.new_database()
-        warehouse = {"type": "postgres", "url": url}
-        checked_on(project, warehouse=warehouse, ledger={"url": url}, notify=[mailbox.url])
-        assert mailbox.titles == ["Catch-up: 2 late"]
-        assert [sla["status"] for sla in project.json("forecast")["slas"]] == ["MISSED"] * 2
-        assert project.json("plan")["critical_path_seconds"] != 1
+def test_on_postgresql_with_its_ledger(project, postgres, mailbox):
+    url = postgres.new_database()
+    warehouse = {"type": "postgres", "url": url}
+    checked_on(project, warehouse=warehouse, ledger={"url": url}, notify=[mailbox.url])
+    assert mailbox.titles == ["Catch-up: 2 late"]
+    assert [sla["status"] for sla in project.json("forecast")["slas"]] == ["MISSED"] * 2
+    assert project.json("plan")["critical_path_seconds"] != 1
 
 
-def test_on_fakesnow(project):
-    with fakesnow_server() as server:
-        checked_on(project, warehouse=server.new_warehouse())
+def test_on_fakesnow(project, fakesnow):
+    checked_on(project, warehouse=fakesnow.new_warehouse())

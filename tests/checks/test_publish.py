@@ -7,7 +7,7 @@ import pytest
 
 from tests.checks.test_checks import announced, outcomes
 from tests.projects import ran
-from tests.servers import fakesnow_server, postgres_rows, postgres_server
+from tests.servers import postgres_rows
 from vault_engine.checks import checker, rejected_rows
 from vault_engine.warehouse.base import Purpose
 from vault_engine.warehouse.opening import open_warehouse
@@ -50,11 +50,9 @@ def warehouse(request):
     if request.param == "duckdb":
         yield {"type": "duckdb"}
     elif request.param == "postgres":
-        with postgres_server() as server:
-            yield {"type": "postgres", "url": server.new_database()}
+        yield {"type": "postgres", "url": request.getfixturevalue("postgres").new_database()}
     else:
-        with fakesnow_server() as server:
-            yield server.new_warehouse()
+        yield request.getfixturevalue("fakesnow").new_warehouse()
 
 
 def test_bad_rows_are_never_published_and_are_kept_until_the_job_passes(project, warehouse):
@@ -90,18 +88,17 @@ def test_bad_rows_are_never_published_and_are_kept_until_the_job_passes(project,
     assert outcomes(project)["many"][0] == "FAILED"
 
 
-def test_on_postgresql_no_reader_sees_rows_while_they_are_checked(project, monkeypatch):
-    with postgres_server() as server:
-        url, seen, run = server.new_database(), [], checker.Checker.run
-        broken = {"name": "broken", "sql": "select 1 / (n - 2) from s.a where 1 / (n - 2) = 1"}
-        checks = [POSITIVE, broken | {"blocking": True}, KEY]
-        guarded(project, checks=checks, warehouse={"type": "postgres", "url": url})
-        look = partial(postgres_rows, url, "select * from s.a")
-        monkeypatch.setattr(checker.Checker, "run", lambda *a: seen.append(look()) or run(*a))
-        [failure] = project.run().failures
-        assert seen == [[(0, 0)]] * 2
-        assert "the check broken could not run: division by zero" in failure.note
-        assert kept(project, failure.note) == [("positive", {"id": 1, "n": -1})]
+def test_on_postgresql_no_reader_sees_rows_while_they_are_checked(project, postgres, monkeypatch):
+    url, seen, run = postgres.new_database(), [], checker.Checker.run
+    broken = {"name": "broken", "sql": "select 1 / (n - 2) from s.a where 1 / (n - 2) = 1"}
+    checks = [POSITIVE, broken | {"blocking": True}, KEY]
+    guarded(project, checks=checks, warehouse={"type": "postgres", "url": url})
+    look = partial(postgres_rows, url, "select * from s.a")
+    monkeypatch.setattr(checker.Checker, "run", lambda *a: seen.append(look()) or run(*a))
+    [failure] = project.run().failures
+    assert seen == [[(0, 0)]] * 2
+    assert "the check broken could not run: division by zero" in failure.note
+    assert kept(project, failure.note) == [("positive", {"id": 1, "n": -1})]
 
 
 def test_retries_start_from_the_top_and_replace_what_was_kept(project):

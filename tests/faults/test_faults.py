@@ -3,7 +3,6 @@
 import pytest
 
 from tests.faults.harness import TASKS, Trial
-from tests.servers import postgres_server
 
 
 def endure(trial):
@@ -29,9 +28,8 @@ def test_on_duckdb(project):
 
 
 @pytest.mark.parametrize("seed", [2, 3], ids=["postgres ledger", "sqlite ledger"])
-def test_on_postgres(project, seed):
-    with postgres_server() as server:
-        endure(Trial(project, seed, days=20, url=server.new_database()))
+def test_on_postgres(project, postgres, seed):
+    endure(Trial(project, seed, days=20, url=postgres.new_database()))
 
 
 def test_the_harness_catches_a_statement_that_commits_without_its_log_row(project):

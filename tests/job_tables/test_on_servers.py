@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.job_tables.rows import TABLE, jobs
-from tests.servers import fakesnow_server, postgres_server
+from tests.servers import postgres_server
 from vault_engine.catalog.project import read_project
 from vault_engine.warehouse.base import Purpose
 from vault_engine.warehouse.opening import open_warehouse
@@ -12,11 +12,9 @@ from vault_engine.warehouse.opening import open_warehouse
 @pytest.fixture(params=["postgres", "snowflake"])
 def warehouse(request):
     if request.param == "postgres":
-        with postgres_server() as server:
-            yield {"type": "postgres", "url": server.new_database()}
+        yield {"type": "postgres", "url": request.getfixturevalue("postgres").new_database()}
     else:
-        with fakesnow_server() as server:
-            yield server.new_warehouse()
+        yield request.getfixturevalue("fakesnow").new_warehouse()
 
 
 def query(project, sql):

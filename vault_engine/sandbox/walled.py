@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from vault_engine.catalog.project import Project
 from vault_engine.sql.model import Statement
 from vault_engine.warehouse.base import (
     NO_ROWS,
@@ -12,7 +11,6 @@ from vault_engine.warehouse.base import (
     OutcomeUnknown,
     Purpose,
     Session,
-    Waiting,
     Warehouse,
     WarehouseError,
 )
@@ -32,10 +30,6 @@ class WalledWarehouse(Warehouse):
         self.scratch = scratch
         self.stumbles: list[Stumble] | None = None
         """While this is a list, a statement that fails is added to it, and its job goes on."""
-
-    @classmethod
-    def open(cls, project: Project, waiting: Waiting) -> Warehouse:
-        raise NotImplementedError
 
     def connect(self, purpose: Purpose) -> Session:
         # Nobody else has this warehouse, so there is no earlier attempt to fence out.

@@ -221,9 +221,9 @@ class Warehouse(ABC):
     """The column to index in each control table, where the engine needs that."""
 
     @classmethod
-    @abstractmethod
     def open(cls, project: "Project", waiting: Waiting) -> "Warehouse":
-        """Open the warehouse that vault.yaml names."""
+        """Open the warehouse that vault.yaml names. A wrapper around an open one has no way to."""
+        raise NotImplementedError
 
     @classmethod
     def open_resource(cls, resource: Any, project: "Project", waiting: Waiting) -> "Warehouse":

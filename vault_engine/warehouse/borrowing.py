@@ -42,10 +42,6 @@ class _Borrowed(Warehouse):
     def __init__(self, file: _File, warehouse: Warehouse) -> None:
         self._file, self._warehouse = file, warehouse
 
-    @classmethod
-    def open(cls, project: Project, waiting: Waiting) -> Warehouse:
-        return Lender().open(project, waiting)
-
     def connect(self, purpose: Purpose) -> Session:
         return self._warehouse.connect(purpose)
 

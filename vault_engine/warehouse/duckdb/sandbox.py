@@ -17,7 +17,6 @@ from pathlib import Path
 import duckdb
 from filelock import FileLock, Timeout
 
-from vault_engine.catalog.project import Project
 from vault_engine.common.repeating import repeating
 from vault_engine.sql.literals import literal
 from vault_engine.sql.names import in_quotes, name_parts
@@ -51,10 +50,6 @@ class _Inside(Warehouse):
 
     def __init__(self, database: str) -> None:
         self._database, self._whole_file = database, threading.Lock()
-
-    @classmethod
-    def open(cls, project: Project, waiting: Waiting) -> Warehouse:
-        raise NotImplementedError
 
     def connect(self, purpose: Purpose, database: str = "") -> Session:
         cursor = self.connection.cursor()
