@@ -1,5 +1,8 @@
 """Jobs that are joined by a file, by `order` or by `after` keep their dates apart."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.planner.builders import DAY, mend, numbers, send, table_job, trip
@@ -80,9 +83,28 @@ def by_a_path(project):
     project.yaml_job("raw/load", load="o.csv", target="o")
 
 
+def python_job(project, name, body, **settings):
+    script = f"import pandas, shutil\ndef main(job):\n    {body}\n"
+    project.write(f"{name}.py", script)
+    project.yaml_job(name, python=f"{name}.py:main", **settings)
+
+
+def to_an_extract(project):
+    project.daily()
+    for day, value in enumerate(VALUES, 1):
+        with closing(sqlite3.connect(project.root / f"2013-01-0{day}.db")) as file:
+            file.executescript(f"create table t as select {day} d, {value} n")
+    project.yaml_job("raw/fetch", command=["cp", f"{DAY}.db", "o.db"])
+    extract = {"extract": "sqlite:///o.db", "query": "select * from t", "target": "o", "history": 0}
+    project.yaml_job("raw/o", **extract)
+    assert "give the extract `after: raw/fetch`" in project.cli("validate").text
+    project.yaml_job("raw/o", **extract, after="raw/fetch")
+
+
 @pytest.mark.parametrize(
     "join",
     [
+        to_an_extract,
         by_order,
         by_order_with_a_job_between,
         by_after,
@@ -298,3 +320,26 @@ def test_a_job_that_failed_half_way_starts_over_if_its_file_is_written_again(pro
     project.sql("create table late as select 1")
     assert project.run().exit_status == 0
     assert numbers(project, "s") == [5]
+
+
+def test_a_python_job_takes_and_leaves_files_date_by_date(project):
+    project.daily(2)
+    for day, value in enumerate(VALUES, 1):
+        send(project, "o", day, value)
+    project.job("z/out", f"copy (from 'in/o_{DAY}.csv') to 'given.csv'")
+    body = "return pandas.read_csv(shutil.copy('given.csv', f'{job.name[-1]}.csv'))"
+    python_job(project, "to_o", body, target="copied")
+    load(project, after="to_o")
+    fact(project, "o")
+    assert project.run(workers=4).exit_status == 0
+    project.sql("update s set n = 0 where n = 1")
+    assert project.run("f/s", date=D1, rerun=True).exit_status == 0
+    assert (numbers(project, "s"), numbers(project, "o")) == (VALUES[:2], [20])
+
+
+def test_validation_of_a_python_job_that_goes_round_the_planner(project):
+    python_job(project, "p", "shutil.copy('x', 'o.csv')", target="t")
+    load(project)
+    assert "give the load `after: p`" in project.cli("validate", expect=0).text
+    python_job(project, "p", "pass", target="t", opens_warehouse=True)
+    assert "Only a command can open" in project.cli("validate", expect=2).text

@@ -1,6 +1,7 @@
 """Finds what jobs pass to each other outside the warehouse's tables.
 
-That is a file whose path both spell out, or whatever a command leaves for the jobs that follow it.
+That is a file whose path both spell out, or whatever a command or a Python function leaves for the
+jobs that follow it.
 """
 
 from collections import defaultdict
@@ -10,6 +11,7 @@ from functools import cache
 
 from vault_engine.catalog.model import Batch, Edge, Handover, Job, Link, Source
 from vault_engine.catalog.paths import JobPaths, is_shared, may_be_read_as, names_a_date
+from vault_engine.catalog.python_files import FILLED_IN
 from vault_engine.common.graphs import reachable
 
 Jobs = Mapping[str, Job]
@@ -72,10 +74,11 @@ def file_links(
                     links.append(Edge(writer.name, name, Link.FILE, path))
                     parents[name].append(writer.name)
                     lags = False
-            if lags and reader.command:
+            if lags and reader.runs_code:
                 continue  # It may as well be clearing the way.
             dated = names_a_date(path)
-            piles_up = dated and not reader.load and not all(map(names_a_date, readers[name]))
+            one_file = all(names_a_date(each) or FILLED_IN in each for each in readers[name])
+            piles_up = dated and not reader.load and not one_file
             for batch in dict.fromkeys(writer.batch for writer in its_writers):
                 handovers.append(
                     Handover(
@@ -95,17 +98,19 @@ def unseen_handovers(
 ) -> Iterator[Handover]:
     """Nobody knows what a command writes, so a job that follows one may depend on any of it.
 
-    Nor what one reads, so it may depend on any file that the jobs before it write.
+    Nor what one reads, so it may depend on any file that the jobs before it write. A Python job is
+    like a command in both, and an extract in the second.
     """
-    has_commands = any(job.command for job in jobs.values())
+    has_outsiders = any(job.command or job.producer for job in jobs.values())
     exporters = {
         job.name
         for job in jobs.values()
-        if has_commands and not all(map(names_a_date, paths.written_by(job)))
+        if has_outsiders and not all(map(names_a_date, paths.written_by(job)))
     }
-    opaque = [j for j in jobs.values() if j.command or j.unresolved or j.name in exporters]
+    opaque = [j for j in jobs.values() if j.runs_code or j.unresolved or j.name in exporters]
     edges = list(edges) if opaque else []
-    later, read_by = _followers(edges, backwards=False), cache(paths.read_by)
+    later = _followers(edges, backwards=False)
+    read_by, named_by = cache(paths.read_by), cache(paths.named_by)
     written = {table for job in jobs.values() for table in job.targets}
     readers = defaultdict(set)
     for edge in edges:
@@ -118,23 +123,24 @@ def unseen_handovers(
         batch, ordered = batches[job.batch], _joined(job.name, later)
         staged = (names for at, names in stages.items() if _follows(batches, *at, job))
         kinds: dict[tuple[bool, bool], list[str]] = defaultdict(list)
-        for name in sorted(ordered.union(readers[job.name], *staged if job.command else ())):
+        for name in sorted(ordered.union(readers[job.name], *staged if job.runs_code else ())):
             other = jobs[name]
-            if not (job.command or job.unresolved):
-                if other.command and name in ordered:
+            if not (job.runs_code or job.unresolved):
+                if (other.command or other.producer) and name in ordered:
                     kinds[any(is_shared([p], batch) for p in paths.written_by(job)), True].append(
                         name
                     )
                 continue
-            files = read_by(other) if job.command else []
+            files = read_by(other) if job.runs_code else []
             fixed = [path for path in files if not names_a_date(path)]
-            blind = other.command or other.unresolved or other.sources.keys() - written
-            if (
-                name in ordered
-                and blind
-                and not (other.load or set(job.targets) & {*other.sources})
-            ):
-                kinds[bool(job.command) and is_shared(job.command, batch), True].append(name)
+            outsider = other.command or other.producer
+            blind = outsider or other.unresolved or other.sources.keys() - written
+            by_table = set(job.targets) & {*other.sources} and not (
+                job.producer and set(named_by(job)) & set(named_by(other))
+            )
+            if name in ordered and blind and not (other.load or by_table):
+                words = job.command or named_by(job)
+                kinds[job.runs_code and is_shared(words, batch), True].append(name)
             elif fixed or (files and name in ordered):
                 shared = any(is_shared([path], batch) for path in files)
                 kinds[shared, bool(fixed) and not _appends(other)].append(name)

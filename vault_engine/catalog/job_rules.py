@@ -32,6 +32,9 @@ def job_problems(
         yield where(("by_date",), "`mode` decides how this job writes.", "Set `mode: by_date`.")
     if job.settings.host and job.kind is not JobKind.COMMAND:
         yield where(("host",), "Only a command can run on a `host`.", "Remove the setting.")
+    if draft.settings.opens_warehouse and job.producer:
+        fix = "Read the warehouse with `job.read` in a Python job, or use a command."
+        yield where(("opens_warehouse",), "Only a command can open the warehouse itself.", fix)
     warehouse = project.settings.warehouse
     if any(table.startswith(f"{warehouse.control_schema}.") for table in job.targets):
         message = f"The schema `{warehouse.control_schema}` is reserved."

@@ -81,6 +81,11 @@ class Job:
         return composed(self.settings.area or self.group)
 
     @property
+    def runs_code(self) -> bool:
+        """A command or a Python function, which may read and write any file."""
+        return bool(self.command) or self.kind is JobKind.PYTHON
+
+    @property
     def filling(self) -> LoadSettings | ProducerSettings | None:
         """How it writes its one target, if it does so as a load does."""
         return self.load or self.producer

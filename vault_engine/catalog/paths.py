@@ -9,12 +9,16 @@ from functools import cached_property
 
 from vault_engine.catalog.fields import composed
 from vault_engine.catalog.model import DATE_PLACEHOLDERS, Batch, Job
+from vault_engine.catalog.producer_settings import ExtractSettings, PythonSettings
 from vault_engine.catalog.project import Project
+from vault_engine.catalog.python_files import paths_in_code
 from vault_engine.common.errors import JobError
 from vault_engine.sql.files import FileUse, files_in
 from vault_engine.sql.lexer import PLACEHOLDER
 from vault_engine.sql.model import Statement
 from vault_engine.sql.placeholders import render_text
+
+_SQLITE_FILE = re.compile(r"^sqlite(?:\+\w+)?:///([^?]+)")
 
 
 class JobPaths:
@@ -32,6 +36,8 @@ class JobPaths:
         """Less those that it has written itself by then."""
         if job.load:
             return [self._spelt(job.load.load)]
+        if isinstance(job.producer, ExtractSettings):
+            return [self._spelt(file) for file in _SQLITE_FILE.findall(job.producer.extract)]
         found: list[str] = []
         own: list[str] = []
         for statement in job.statements:
@@ -43,7 +49,9 @@ class JobPaths:
         return found
 
     def named_by(self, job: Job) -> list[str]:
-        """A command's arguments, as paths. It may read them or write them."""
+        """A command's arguments, or a function's strings, as paths. It may read or write them."""
+        if isinstance(job.producer, PythonSettings):
+            return list(map(self._spelt, paths_in_code(self._project.root, job.producer.file)))
         return [self._spelt(word.rpartition("=")[2]) for word in job.command[1:]]
 
     @cached_property

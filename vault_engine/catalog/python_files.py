@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,6 +11,11 @@ from typing import NamedTuple
 
 from vault_engine.common.errors import BadValue, suggest
 from vault_engine.common.graphs import reachable
+
+FILLED_IN = "***"
+"""In a path: a value of an f-string. It matches as a wildcard does, but stands for one file."""
+
+_PATH = re.compile(r"[^\n]*[./][^\n]*")
 
 
 class PythonFile(NamedTuple):
@@ -21,6 +27,8 @@ class PythonFile(NamedTuple):
     """All that it defines or imports."""
     imports: tuple[tuple[int, str], ...]
     """Each module that it may import: how many dots it begins with, and the rest."""
+    paths: tuple[str, ...]
+    """Its strings that look like a file's path."""
 
 
 def import_folders(root: Path, file: str) -> list[Path]:
@@ -54,6 +62,14 @@ def job_code(root: Path, file: str, function: str) -> tuple[str, ...]:
     return tuple(_read(path).code for path in code_files(root, file))
 
 
+def paths_in_code(root: Path, file: str) -> list[str]:
+    """The paths that a job's code spells out. It may read those files or write them."""
+    try:
+        return [path for each in code_files(root, file) for path in _read(each).paths]
+    except BadValue:
+        return []
+
+
 def _read(path: Path) -> PythonFile:
     try:
         seen = os.stat(path)
@@ -80,4 +96,28 @@ def _parse(path: Path, version: object) -> PythonFile:
             names.add(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
-    return PythonFile(ast.unparse(tree), frozenset(names), tuple(imports))
+    paths = tuple(text for text in _strings(tree) if _PATH.fullmatch(text))
+    return PythonFile(ast.unparse(tree), frozenset(names), tuple(imports), paths)
+
+
+def _strings(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.JoinedStr):
+        if (text := "".join(map(_piece, node.values))).strip("*./"):
+            yield text
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.value
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _strings(child)
+
+
+def _piece(node: ast.expr) -> str:
+    """A part of an f-string: its text, a placeholder for the job's date, or a wildcard."""
+    if isinstance(node, ast.Constant):
+        return str(node.value)
+    assert isinstance(node, ast.FormattedValue)
+    name = ast.unparse(node.value).rpartition(".")[2]
+    if name not in ("business_date", "previous_business_date"):
+        return FILLED_IN
+    spec = "".join(_strings(node.format_spec)) if node.format_spec else ""
+    return f"{{{{ {name}{':' * bool(spec)}{spec} }}}}"

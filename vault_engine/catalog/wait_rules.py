@@ -35,8 +35,9 @@ def wait_warnings(catalog: Catalog) -> Iterator[Problem]:
 
 def _unjoined_commands(catalog: Catalog) -> Iterator[Problem]:
     paths = JobPaths(catalog.project, {})
-    loads = {path: job for job in catalog.jobs.values() if job.load for path in paths.read_by(job)}
-    for command in (job for job in catalog.jobs.values() if job.command):
+    readers = (job for job in catalog.jobs.values() if job.filling)
+    loads = {path: job for job in readers for path in paths.read_by(job)}
+    for command in (job for job in catalog.jobs.values() if job.runs_code):
         for path in loads.keys() & paths.named_by(command):
             load, names = loads[path], [command.name]
             joined = catalog.relatives(names, upstream=True) | catalog.relatives(
@@ -45,7 +46,7 @@ def _unjoined_commands(catalog: Catalog) -> Iterator[Problem]:
             apart = load.batch == command.batch and load.stage != command.stage
             if load.name not in joined and not apart and not names_a_date(path):
                 message = f"{command.name} names {path}, which {load.name} loads without waiting."
-                fix = f"If the command writes it, give the load `after: {command.name}`."
+                fix = f"If it writes that file, give the {load.kind} `after: {command.name}`."
                 yield Problem(load.file, load.line, message, fix)
 
 
