@@ -93,6 +93,8 @@ class UsedByFailedJob(NamedTuple):
 
 class SourceStale(NamedTuple):
     work: Needed
+    table: str
+    writer: Needed
 
 
 Obstacle = (

@@ -23,7 +23,7 @@ from vault_engine.planner.news import Restarted
 from vault_engine.planner.remarks import remarks
 from vault_engine.planner.replay import plan_replay
 from vault_engine.planner.replay_steps import ReplayStep, reopened
-from vault_engine.planner.staleness import has_stale_source, mark_stale
+from vault_engine.planner.staleness import mark_stale, stale_source
 from vault_engine.planner.state import (
     Attempt,
     BatchRun,
@@ -95,7 +95,7 @@ def _finish_well(view: View, work: Work, result: Result) -> None:
     succeed(view, job, run, work.inputs, built_from, result, repeats=work.repeats)
     if cell.outdated:
         mark_stale(view, [(job, run)], "a source changed while it was running")
-    elif cell.version and run.business_date and has_stale_source(view, job, run):
+    elif cell.version and run.business_date and stale_source(view, job, run):
         # Only this cell: marking its dependents again could have them rebuild it for ever.
         note = "it ran again on a source that is out of date"
         view.board.put(

@@ -13,7 +13,7 @@ from vault_engine.planner.may_repeat import runs_only_once
 from vault_engine.planner.replay import plan_replay
 from vault_engine.planner.replay_steps import Replay, ReplayStep, has_run
 from vault_engine.planner.requests import check_descendants
-from vault_engine.planner.staleness import has_stale_source
+from vault_engine.planner.staleness import stale_source
 from vault_engine.planner.state import BatchRun, Redo, Status
 from vault_engine.planner.view import View, definition_key
 from vault_engine.planner.wording.refusals import ReplayRefused
@@ -52,8 +52,8 @@ def rerun_what_may(
         try:
             if (job.name, run.id) in in_use and not stale:
                 raise ReplayRefused(obstacles.UsedByFailedJob(obstacles.Needed(job, run)))
-            if stale and has_stale_source(view, job, run):
-                raise ReplayRefused(obstacles.SourceStale(obstacles.Needed(job, run)))
+            if stale and (source := stale_source(view, job, run)):
+                raise ReplayRefused(source)
             reopen(view, [seed], beginning)
             accepted.append(seed)
         except Refusal as refusal:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
 
 from vault_engine.catalog.model import Job
 from vault_engine.common.errors import Refusal
@@ -10,6 +10,7 @@ from vault_engine.planner.arrivals import brings_news
 from vault_engine.planner.dependents import Place, dependents
 from vault_engine.planner.history.going_back import apply_replay
 from vault_engine.planner.history.trails import writes_of
+from vault_engine.planner.obstacles import Needed, SourceStale
 from vault_engine.planner.replay import plan_replay
 from vault_engine.planner.replay_steps import ReplayStep, reopened
 from vault_engine.planner.state import BatchRun, BatchStatus, Cell, Redo, Status
@@ -111,7 +112,7 @@ def restate(view: View, runs: Iterable[BatchRun]) -> None:
                 cell.status is Status.STALE
                 and allowed
                 and not cell.held
-                and not has_stale_source(view, job, run)
+                and not stale_source(view, job, run)
             ):
                 with suppress(Refusal):
                     replay = plan_replay(view, [ReplayStep(job, run, Redo.RERUN)])
@@ -119,34 +120,35 @@ def restate(view: View, runs: Iterable[BatchRun]) -> None:
                         apply_replay(view, replay, in_scope=view.scope.has(job, run, cell))
 
 
-def has_stale_source(view: View, job: Job, run: BatchRun) -> bool:
-    stale = _sources_with(Status.STALE, view, job, run)
-    return _follows_stale_write(view, job, run) or any(stale)
+def stale_source(view: View, job: Job, run: BatchRun) -> SourceStale | None:
+    """A table that must be restated before the job can be."""
+    built_on = chain(_writes_before(view, job, run), _writes_read(view, job, run))
+    for table, writer, theirs in built_on:
+        if view.board.cell(writer.name, theirs).status is Status.STALE:
+            return SourceStale(Needed(job, run), table, Needed(writer, theirs))
+    return None
 
 
 def _has_missed_source(view: View, job: Job, run: BatchRun) -> bool:
-    missed = _sources_with(Status.MISSED, view, job, run)
-    needs_all = job.settings.dependency_logic != "or"
-    return needs_all and any(name in view.shapes.required(job) for name in missed)
-
-
-def _sources_with(status: Status, view: View, job: Job, run: BatchRun) -> Iterator[str]:
-    """Those that have a writer with this status for the job's date."""
-    return (
-        table.name
-        for table in view.shapes.written_sources(job)
-        if view.coverage.aligned(run, table.batch)
-        for theirs in view.coverage.overlapping(run, table.batch)
-        for writer in table.writers
-        if view.board.cell(writer.name, theirs).status is status
+    return job.settings.dependency_logic != "or" and any(
+        view.board.cell(writer.name, theirs).status is Status.MISSED
+        and table in view.shapes.required(job)
+        for table, writer, theirs in _writes_read(view, job, run)
     )
 
 
-def _follows_stale_write(view: View, job: Job, run: BatchRun) -> bool:
+def _writes_before(view: View, job: Job, run: BatchRun) -> Iterator[tuple[str, Job, BatchRun]]:
+    """For each carried table of the job, the write on which its own builds."""
     for table in view.shapes.written(job):
         trail = view.state.trail(table.name) if table.carried and not table.only_appends else []
         own = (n for n, each in enumerate(trail) if (each.job, each.run_id) == (job.name, run.id))
         for other, theirs in writes_of(view, trail[: next(own, 0)][-1:]):
-            if view.board.cell(other.name, theirs).status is Status.STALE:
-                return True
-    return False
+            yield table.name, other, theirs
+
+
+def _writes_read(view: View, job: Job, run: BatchRun) -> Iterator[tuple[str, Job, BatchRun]]:
+    """Its sources' writers for the job's date."""
+    for table in view.shapes.written_sources(job):
+        if view.coverage.aligned(run, table.batch):
+            for theirs in view.coverage.overlapping(run, table.batch):
+                yield from ((table.name, writer, theirs) for writer in table.writers)

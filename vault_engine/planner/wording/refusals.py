@@ -84,7 +84,12 @@ def word_obstacle(obstacle: o.Obstacle) -> tuple[str, str]:
         case o.UsedByFailedJob():
             return f"{job.name} is done, and a failed job has used what it wrote.", ""
         case o.SourceStale():
-            return f"{who} reads a table that is still stale.", ""
+            writer = obstacle.writer
+            return (
+                f"{who} is built on {obstacle.table}, which "
+                f"{writer.run.describe(writer.job.name)} left stale.",
+                "Restate both with: qvault run --stale",
+            )
 
 
 def changed_outside(table: str) -> tuple[str, str]:
