@@ -13,7 +13,7 @@ from vault_assets.deliveries import ATTEMPT, LEDGER, Outcome, event_for, ledger_
 from vault_assets.layout import Layout
 from vault_assets.specs import asset_specs, external_specs
 from vault_assets.targets import target_of
-from vault_engine.app.orchestration import read_records
+from vault_engine.app.orchestration import note_key_prefix, read_records
 from vault_engine.app.vault import Vault
 from vault_engine.catalog.jobs import digest
 from vault_engine.common.errors import VaultError
@@ -68,6 +68,9 @@ class AssetBridge:
         with read_records(vault) as records:
             ledger = ledger_name(records)
             outcomes = list(outcomes_of(records, layout, attempts))
+            known_prefix = records.key_prefix()
+        if known_prefix != list(layout.prefix or ()):
+            note_key_prefix(vault, layout.prefix or ())  # For the console's links.
         newest, count, errors = _newest_reported(instance, ledger, outcomes), 0, []
         latest = {outcome.cell: outcome for outcome in outcomes}
         for outcome in outcomes:

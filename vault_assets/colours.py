@@ -1,14 +1,16 @@
 """Makes each partition's colour in Dagster agree with the ledger, whoever ran the work."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
 from vault_assets.checks import report_checks
 from vault_assets.deliveries import DELIVERED, Outcome, event_for, ledger_name, outcomes_of
+from vault_assets.keys import Kind
 from vault_assets.layout import Asset, Layout
+from vault_assets.observations import observe
 from vault_engine.app.orchestration import LedgerRecords, StoredDate, read_records
 from vault_engine.app.vault import Vault
 from vault_engine.planner.state import Status
@@ -30,13 +32,13 @@ class Colours:
         self._seen: tuple[Layout, str, int, datetime] | None = None
         self._runs_seen: set[str] = set()
         self._pending: dict[dg.AssetKey, None] = {}
-        self._stale: set[tuple[dg.AssetKey, str | None, str]] = set()
+        self._rows: dict[str, int | None] = {}
 
     def correct(self, vault: Vault, layout: Layout, instance: dg.DagsterInstance) -> int:
         """Returns the number of partitions that it corrected. Call it while no run reports."""
         self._find_pending(vault, layout, instance)
         corrected, until = 0, time.monotonic() + SECONDS_PER_TICK
-        painter = _Painter(vault, layout, instance, self._stale)
+        painter = _Painter(vault, layout, instance, self._rows)
         while self._pending and time.monotonic() < until:
             key = next(iter(self._pending))
             corrected += painter.correct(layout.assets[key]) if key in layout.assets else 0
@@ -51,6 +53,9 @@ class Colours:
             if seen and seen[:2] == (layout, ledger):
                 jobs = records.jobs_changed(seen[2]) if revision != seen[2] else ()
                 keys = {asset.key for job in jobs for asset in layout.assets_of.get(job, ())}
+            before, self._rows = self._rows, records.row_counts()
+        recounted = ((Kind.TABLE, table) for table, _ in self._rows.items() - before.items())
+        self._pending |= dict.fromkeys(layout.keys[s] for s in recounted if s in layout.keys)
         self._pending |= dict.fromkeys(keys)
         recent = dg.RunsFilter(updated_after=(seen[3] if seen else now) - _CLOCKS_DIFFER)
         ended = {run.run_id: run for run in instance.get_runs(recent) if run.is_finished}
@@ -66,9 +71,9 @@ class _Painter:
         vault: Vault,
         layout: Layout,
         instance: dg.DagsterInstance,
-        stale: set[tuple[dg.AssetKey, str | None, str]],
+        rows: Mapping[str, int | None],
     ) -> None:
-        self._vault, self._layout, self._instance, self._stale = vault, layout, instance, stale
+        self._vault, self._layout, self._instance, self._rows = vault, layout, instance, rows
         self._failed_runs: dict[str, dg.DagsterRun] = {}
 
     def correct(self, asset: Asset) -> int:
@@ -92,8 +97,6 @@ class _Painter:
         for key in {**shown, **dates}:
             wanted = _colour(asset, dates[key]) if key in dates else Colour.GREY
             has = shown.get(key, Colour.GREY)
-            if wanted is Colour.GREEN:
-                self._note_staleness(asset, key, dates[key])
             if wanted is has or Colour.RUNNING in (wanted, has):
                 continue
             if wanted is Colour.GREEN:
@@ -108,6 +111,14 @@ class _Painter:
                 continue  # A table without dates that is due again still has its last rows.
             count += 1
         dagster_storage.withdraw(instance, asset.key, grey)
+        stale = {
+            key: note
+            for key, date in dates.items()
+            for status, note in date.cells.values()
+            if status is Status.STALE
+        }
+        kind, name = asset.subject
+        observe(instance, asset.key, self._rows.get(name) if kind is Kind.TABLE else None, stale)
         return count
 
     def _paint_green(self, asset: Asset, key: str | None, date: StoredDate) -> None:
@@ -145,14 +156,6 @@ class _Painter:
             if status in (Status.FAILED, Status.IN_DOUBT):
                 who = " ".join(filter(None, (job, date.business_date, date.context)))
                 self._instance.report_engine_event(f"{who} {status}: {note}", run)
-
-    def _note_staleness(self, asset: Asset, key: str | None, date: StoredDate) -> None:
-        for status, note in date.cells.values():
-            if status is Status.STALE and (asset.key, key, note) not in self._stale:
-                self._stale.add((asset.key, key, note))
-                words = f"Out of date: {note}. To restate it: qvault run --stale"
-                stale = dg.AssetObservation(asset.key, words, {"status": "stale"}, key)
-                self._instance.report_runless_asset_event(stale)
 
     def _register(self, asset: Asset, date: StoredDate) -> None:
         asset.partitioning.register(self._instance, filter(None, [date.business_date]))

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from vault_assets.names import definition_name, distinct_names, distinct_paths
 from vault_engine.catalog.catalog import Catalog
-from vault_engine.catalog.model import Job
+from vault_engine.catalog.model import Batch, Job
 from vault_engine.sql.names import name_parts
 
 
@@ -56,6 +56,17 @@ def job_asset_paths(catalog: Catalog) -> dict[str, list[tuple[str, ...]]]:
 def batch_job_names(catalog: Catalog) -> dict[str, str]:
     """By batch: its Dagster job."""
     return distinct_names({name: name for name in catalog.batches}, definition_name)
+
+
+def context_labels(batch: Batch) -> dict[str, str]:
+    """By context: its part of a partition's key."""
+    labels = {key: ";".join(row.values()) for key, row in batch.contexts.items() if key}
+    return distinct_names(labels, lambda text: re.sub(r"[\x00-\x1f]|\.{3}", "_", text))
+
+
+def window_key(business_date: str) -> str:
+    """A repeated hour carries its offset, which Dagster's time windows write without a colon."""
+    return re.sub(r"(T.*[+-]\d\d):(\d\d)$", r"\1\2", business_date)
 
 
 def _path(subject: Subject) -> tuple[str, ...]:

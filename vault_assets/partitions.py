@@ -8,7 +8,7 @@ from itertools import islice
 
 import dagster as dg
 
-from vault_assets.names import distinct_names
+from vault_assets.keys import context_labels, window_key
 from vault_engine.catalog.calendars import Calendar
 from vault_engine.catalog.jobs import digest
 from vault_engine.catalog.model import Batch
@@ -25,10 +25,9 @@ Place = tuple[str | None, str]
 class Partitioning:
     def __init__(self, batch: Batch, name: str, now: float) -> None:
         self.dates = _dates(batch.calendar, name, now) if batch.calendar else None
-        labels = {key: ";".join(row.values()) for key, row in batch.contexts.items() if key}
-        self._labels = distinct_names(labels, lambda text: re.sub(r"[\x00-\x1f]|\.{3}", "_", text))
+        self._labels = context_labels(batch)
         self._contexts = {label: key for key, label in self._labels.items()}
-        contexts = dg.StaticPartitionsDefinition(list(self._contexts)) if labels else None
+        contexts = dg.StaticPartitionsDefinition(list(self._contexts)) if self._labels else None
         self.definition: dg.PartitionsDefinition | None = (
             dg.MultiPartitionsDefinition({DATE: self.dates, CONTEXT: contexts})
             if self.dates and contexts
@@ -37,8 +36,7 @@ class Partitioning:
 
     def date_key(self, business_date: str | None) -> str | None:
         if business_date and isinstance(self.dates, dg.TimeWindowPartitionsDefinition):
-            # A repeated hour carries its offset, which Dagster writes without a colon.
-            return re.sub(r"(T.*[+-]\d\d):(\d\d)$", r"\1\2", business_date)
+            return window_key(business_date)
         return business_date if self.dates else None
 
     def key(self, business_date: str | None, context: str) -> str | None:

@@ -12,6 +12,7 @@ from tests.projects import wait_until
 from tests.servers import postgres_server
 from vault_console.web import choices, lookout
 from vault_console.web.charts import TimeAxis
+from vault_engine.app.orchestration import note_key_prefix
 from vault_engine.ledger.log_store import copy_rows
 from vault_engine.reports.console.batch_runs import BatchRuns
 from vault_engine.reports.console.health import health
@@ -166,6 +167,15 @@ def test_links_to_dagster_use_its_keys_without_importing_it(project, console, mo
     visitor = console()
     assert ":3000/assets/sales/order_items" in visitor.get("/job?name=a").text.lower()
     assert ":3000/guess/default" in visitor.get("/batches").text
+    project.daily(1, {"context": {"region": ["emea"]}})
+    project.run()
+    with project.vault() as vault:
+        note_key_prefix(vault, ["shop", "eu"])
+    visitor = console()
+    dated = ":3000/assets/shop/eu/sales/order_items?view=partitions&amp;partition=2013-01-01%7cemea"
+    assert dated in visitor.get("/job?name=a").text.lower()
+    assert dated in visitor.get("/run?batch=nightly").text.lower()
+    assert ":3000/guess/shop_eu_nightly" in visitor.get("/batches").text
     code = "import sys, vault_assets.keys, vault_console.web.routes; exit('dagster' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -200,3 +200,8 @@ def test_the_warehouse_refuses_an_attempt_that_was_taken_over(request, kind, suc
         with pytest.raises(LeaseLost):
             warehouse.connect(old)
     assert site.column("SELECT n FROM s.t") == [10]
+
+
+def test_rows_are_counted_in_the_tables_that_are_there(bench):
+    bench.sql(f"CREATE TABLE s.t AS {HUNDRED}", "CREATE TABLE s.u (n INT)")
+    assert bench.session.count_rows(["s.t", "s.gone", "s.u"]) == {"s.t": 100, "s.u": 0}

@@ -89,7 +89,7 @@ def job(visit: Visit) -> Response:
         parents=list(dict.fromkeys(edge.parent for edge in graph.parents[name])),
         children=list(dict.fromkeys(edge.child for edge in graph.children[name])),
         prioritised=prioritised,
-        assets=visit.dagster.assets(vault.catalog, name),
+        assets=visit.dagster.assets(vault, vault.catalog, name, run),
         requests=list_run_requests(vault.ledger, limit=1),
         zone=batch.zone,
         **context,

@@ -98,7 +98,7 @@ def _grid(
         "older_unsettled": [run for run in unsettled if shown and run.end < shown[-1].end],
         "failed": any(run.status == "FAILED" for run in unsettled),
         "stale": any(run.stale for run in unsettled),
-        "dagster": visit.dagster.batch(runs.defined, batch.name),
+        "dagster": visit.dagster.batch(visit.vault, runs.defined, batch.name),
     }
 
 
@@ -138,7 +138,7 @@ def run(visit: Visit) -> Response:
         under_way=under_way,
         axis=_axis(line, found, now if under_way else None),
         zone=found.zone,
-        dagster_job=visit.dagster.batch(vault.catalog, found.name),
+        dagster_job=visit.dagster.batch_run(vault, vault.catalog, shown, line.tracks),
         **context,
         **_activity(visit, outlook, busy=shown.status == "RUNNING"),
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from vault_engine.deadlines.hooks import ArrivalRecorder, DeadlineWatcher
 from vault_engine.hub.hooks import MessagesHook, OutboxHook
 from vault_engine.lineage.memory import ColumnMemory
+from vault_engine.lineage.row_counts import RowCounter
 from vault_engine.lineage.sending import transport_for
 from vault_engine.runner.hooks import Hook
 from vault_engine.runner.listing_upkeep import ListingUpkeep
@@ -27,11 +28,11 @@ def hooks_for(vault: "Vault") -> list[Hook]:
 
 
 def _lineage_hooks(vault: "Vault") -> list[Hook]:
-    hooks: list[Hook] = [ColumnMemory(vault.catalog)]
+    hooks: list[Hook] = [ColumnMemory(vault.catalog), RowCounter(vault.ledger)]
     if transport := transport_for(vault.project):
         from vault_engine.lineage.hooks import OpenLineageHook
 
-        hooks.append(OpenLineageHook(lambda: vault.catalog, transport))
+        hooks.append(OpenLineageHook(lambda: vault.catalog, vault.ledger, transport))
     return hooks
 
 

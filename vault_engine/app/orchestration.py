@@ -1,13 +1,13 @@
 """The ledger as an orchestrator uses it: what was delivered, who is at work, and its own leases."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vault_engine.app.vault import Vault
 from vault_engine.catalog.project import Project
-from vault_engine.ledger import delivery_store, leases, log_store, mirror_store
-from vault_engine.ledger.database import Transaction, read_fact
+from vault_engine.ledger import delivery_store, leases, log_store, mirror_store, row_count_store
+from vault_engine.ledger.database import Transaction, read_fact, write_fact
 from vault_engine.ledger.delivery_store import OpenedDate, StoredCell, StoredDate
 from vault_engine.planner.state import Attempt
 from vault_engine.warehouse.opening import Opener
@@ -19,6 +19,7 @@ __all__ = [
     "StoredCell",
     "StoredDate",
     "hold_lease",
+    "note_key_prefix",
     "read_records",
     "release_lease",
     "schema_beside_ledger",
@@ -65,6 +66,13 @@ class LedgerRecords:
     def dates_opened(self, batches: Collection[str], after_run: int) -> list[OpenedDate]:
         return delivery_store.dates_opened(self._transaction, batches, after_run)
 
+    def row_counts(self) -> dict[str, int | None]:
+        return row_count_store.read(self._transaction)
+
+    def key_prefix(self) -> list[str]:
+        """What goes before the project's asset keys in the Dagster that follows this ledger."""
+        return list(read_fact(self._transaction, "key_prefix") or ())
+
     def lease_owners(self) -> set[str]:
         return leases.all_owners(self._transaction)
 
@@ -81,6 +89,11 @@ class LedgerRecords:
 def read_records(vault: Vault) -> Iterator[LedgerRecords]:
     with vault.ledger.read() as transaction:
         yield LedgerRecords(vault, transaction)
+
+
+def note_key_prefix(vault: Vault, prefix: Sequence[str]) -> None:
+    with vault.ledger.write() as transaction:
+        write_fact(transaction, "key_prefix", list(prefix))
 
 
 def hold_lease(vault: Vault, owner: str) -> None:

@@ -49,8 +49,9 @@ def dates_of(
     theirs = _cells.c.run_id.in_(
         [*dates] if only_latest else select(_runs.c.id).filter_by(batch=batch)
     )
-    for row in transaction.execute(_CELLS.where(theirs, _cells.c.job.in_(jobs))):
-        dates[row.run_id].cells[row.job] = Status(row.status), row.details.get("note", "")
+    cells = select(_cells.c.run_id, _cells.c.job, _cells.c.status, _cells.c.note)
+    for row in transaction.execute(cells.where(theirs, _cells.c.job.in_(jobs))):
+        dates[row.run_id].cells[row.job] = Status(row.status), row.note
     return list(reversed(dates.values()))
 
 

@@ -79,14 +79,12 @@ def unfinished_executions(connection: Connection) -> set[str]:
     return {details["execution"] for details in connection.scalars(query) if "execution" in details}
 
 
-def lost_attempts(connection: Connection, after: int) -> tuple[int, list[tuple[str, int]]]:
-    """The latest `ended_order`, and the executions and attempts given up for lost since `after`."""
-    attempts = tables.attempts.c
-    latest = connection.scalar(select(func.max(attempts.ended_order))) or 0
-    lost = select(attempts.execution, attempts.id).where(
-        attempts.ended_order > after, attempts.lost
-    )
-    return latest, [(execution, number) for execution, number in connection.execute(lost)]
+def lost_attempts(connection: Connection, after: int | None) -> tuple[int, list[Attempt]]:
+    """The latest `ended_order`, and the attempts given up for lost since `after`, if it is set."""
+    order = tables.attempts.c.ended_order
+    latest = connection.scalar(select(func.max(order))) or 0
+    query = select(tables.attempts).where(order > (latest if after is None else after))
+    return latest, list(map(attempt_of, connection.execute(query.filter_by(lost=True))))
 
 
 def ended_attempts(connection: Connection, after: int, limit: int) -> list[Attempt]:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
+from uuid import NAMESPACE_URL, uuid5
 
 from openlineage.client import event_v2 as events
 from openlineage.client import facet_v2 as facets
@@ -14,7 +16,8 @@ from openlineage.client import facet_v2 as facets
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.catalog.load_urls import remote_url
 from vault_engine.catalog.producer_settings import ExtractSettings
-from vault_engine.catalog.project import Project
+from vault_engine.catalog.project import Project, fill_variables
+from vault_engine.common.errors import BadValue, VaultError
 from vault_engine.common.secrets import redact
 from vault_engine.ledger.check_store import CheckRow
 from vault_engine.lineage.hooks import AttemptStory
@@ -23,6 +26,7 @@ from vault_engine.lineage.scripts import defined_functions, trace_script
 from vault_engine.planner.state import Attempt, Status
 from vault_engine.sql.model import SqlContext
 from vault_engine.sql.names import column_name, home_database, in_quotes, stored, stored_parts
+from vault_engine.sql.placeholders import render_text
 
 PRODUCER = "urn:query-vault"
 
@@ -44,17 +48,37 @@ def run_event(
         about_run["errorMessage"] = facets.error_message_run.ErrorMessageRunFacet(
             redact(ended.note), language, **_BY
         )
-    own = project.settings.openlineage
-    namespace = (own and own.namespace) or os.environ.get("OPENLINEAGE_NAMESPACE")
     return events.RunEvent(
         eventType=_state(story, ended),
         eventTime=_time((ended and ended.ended_at) or story.started_at),
-        run=events.Run(story.run_id, about_run),
-        job=events.Job(namespace or project.root.name, job.name, dict(_about_job(story))),
-        inputs=[*_files(story), *_inputs(story, findings)],
+        run=events.Run(_run_id(story.work.execution, story.work.attempt), about_run),
+        job=events.Job(_namespace(project), job.name, dict(_about_job(story))),
+        inputs=[*_files(story), *_extracted(story), *_inputs(story, findings)],
         outputs=[_output(story, table, ended) for table in job.targets],
         **_BY,
     )
+
+
+def lost_event(project: Project, attempt: Attempt) -> events.RunEvent:
+    """The last event of an attempt whose process died. Its START has said what it was."""
+    error = facets.error_message_run.ErrorMessageRunFacet(redact(attempt.note), "SQL", **_BY)
+    return events.RunEvent(
+        eventType=events.RunState.FAIL,
+        eventTime=_time(attempt.ended_at or attempt.started_at),
+        run=events.Run(_run_id(attempt.execution, attempt.id), {"errorMessage": error}),
+        job=events.Job(_namespace(project), attempt.job),
+        **_BY,
+    )
+
+
+def _run_id(execution: str, attempt: int) -> str:
+    """Any process can work it out from the ledger."""
+    return str(uuid5(NAMESPACE_URL, f"{PRODUCER}:{execution}:{attempt}"))
+
+
+def _namespace(project: Project) -> str:
+    own = project.settings.openlineage
+    return (own and own.namespace) or os.environ.get("OPENLINEAGE_NAMESPACE") or project.root.name
 
 
 def _state(story: AttemptStory, ended: Attempt | None) -> events.RunState:
@@ -83,6 +107,17 @@ def _files(story: AttemptStory) -> Iterator[events.InputDataset]:
         yield events.InputDataset(f"{url.scheme}://{url.host.rpartition('@')[2]}", url.path)
     elif pattern:
         yield events.InputDataset("file", str(story.catalog.project.root / pattern))
+
+
+def _extracted(story: AttemptStory) -> Iterator[events.InputDataset]:
+    settings, root, values = story.work.job.producer, story.catalog.project.root, story.work.values
+    if isinstance(settings, ExtractSettings):
+        from vault_engine.loads.extracts.origins import datasets_read
+
+        with suppress(VaultError, BadValue):  # The job itself fails, and says why.
+            url = fill_variables(render_text(settings.extract, values), root)
+            for namespace, name in datasets_read(url, root, settings.query, values):
+                yield events.InputDataset(namespace, name)
 
 
 def _inputs(story: AttemptStory, findings: Sequence[CheckRow]) -> Iterator[events.InputDataset]:

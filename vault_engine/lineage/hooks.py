@@ -5,11 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 from vault_engine.catalog.catalog import Catalog
-from vault_engine.ledger import check_store
-from vault_engine.ledger.database import Transaction
+from vault_engine.catalog.project import Project
+from vault_engine.common.errors import VaultError
+from vault_engine.ledger import check_store, log_store
+from vault_engine.ledger.database import Ledger, Transaction, read_fact, write_fact
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.lineage.sending import EventSender
 from vault_engine.planner.state import Attempt, Changes, Status
@@ -25,6 +26,9 @@ from vault_engine.warehouse.statement_log import StatementLog
 if TYPE_CHECKING:
     from openlineage.client.event_v2 import RunEvent
 
+_LOOKED_AT = "openlineage_position"
+"""In the ledger: the `ended_order` up to which lost attempts have had their last event."""
+
 
 @dataclass
 class AttemptStory:
@@ -33,7 +37,6 @@ class AttemptStory:
     catalog: Catalog
     work: Work
     started_at: float
-    run_id: str = field(default_factory=lambda: str(uuid4()))
     interrupted: bool = False
     columns: dict[str, list[str]] = field(default_factory=dict)
     """By table: its columns' stored names, as the job left them."""
@@ -42,8 +45,10 @@ class AttemptStory:
 
 
 class OpenLineageHook(Hook):
-    def __init__(self, catalog: Callable[[], Catalog], transport: dict[str, Any]) -> None:
-        self._catalog, self._transport = catalog, transport
+    def __init__(
+        self, catalog: Callable[[], Catalog], ledger: Ledger, transport: dict[str, Any]
+    ) -> None:
+        self._catalog, self._ledger, self._transport = catalog, ledger, transport
         self._senders: list[EventSender] = []
         self._open: dict[int, tuple[AttemptStory, EventSender]] = {}
 
@@ -56,6 +61,10 @@ class OpenLineageHook(Hook):
             self._senders.remove(sender)
             if notice := sender.close():
                 listener(Notice(notice))
+
+    def before_run(self, workers: int) -> None:
+        with suppress(VaultError), self._ledger.write() as transaction:
+            self._end_lost_attempts(transaction)
 
     def before_job(self, task: Task) -> None:
         for sender in self._senders[:1]:
@@ -76,6 +85,8 @@ class OpenLineageHook(Hook):
         return result
 
     def saved(self, transaction: Transaction, view: View, changes: Changes) -> None:
+        if any(attempt.lost for attempt in changes.attempts.values()):
+            self._end_lost_attempts(transaction)
         for number, attempt in changes.attempts.items() if self._open else ():
             if attempt.ended_at is not None and number in self._open:
                 story, sender = self._open.pop(number)
@@ -83,6 +94,23 @@ class OpenLineageHook(Hook):
                 findings = check_store.of_attempts(transaction, checked) if checked else []
                 sender = sender if sender in self._senders else next(iter(self._senders), sender)
                 sender.send(partial(_event, story, attempt, findings))
+
+    def _end_lost_attempts(self, transaction: Transaction) -> None:
+        """A process that was killed has sent START and no more, so the next run does the rest."""
+        for sender in self._senders[:1]:
+            seen = read_fact(transaction, _LOOKED_AT)
+            position, lost = log_store.lost_attempts(transaction, seen)
+            for attempt in lost:
+                if attempt.id not in self._open:
+                    sender.send(partial(_lost_event, self._catalog().project, attempt))
+            if position != seen:
+                write_fact(transaction, _LOOKED_AT, position)
+
+
+def _lost_event(project: Project, attempt: Attempt) -> "RunEvent":
+    from vault_engine.lineage.events import lost_event
+
+    return lost_event(project, attempt)
 
 
 def _has_temporaries(work: Work) -> bool:

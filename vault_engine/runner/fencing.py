@@ -32,9 +32,9 @@ class LedgerLeases:
                 first = self._through is None
                 since = (read_fact(connection, FENCED) if first else self._through) or 0
                 latest, lost = log_store.lost_attempts(connection, since)
-            self._lost.update(attempt for _, attempt in lost)
-            for execution, attempt in lost:
-                self._warehouse.shut_out(execution, attempt)
+            self._lost.update(attempt.id for attempt in lost)
+            for attempt in lost:
+                self._warehouse.shut_out(attempt.execution, attempt.id)
             if lost or (first and latest > since):
                 with self._ledger.write() as connection:
                     write_fact(connection, FENCED, latest)

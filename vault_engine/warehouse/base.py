@@ -10,6 +10,7 @@ from vault_engine.common.errors import JobError
 from vault_engine.sql.dialects import Dialect
 from vault_engine.sql.literals import literal
 from vault_engine.sql.model import Statement
+from vault_engine.sql.names import quote_table
 
 if TYPE_CHECKING:
     import pyarrow
@@ -57,6 +58,7 @@ class Counts:
 
 
 NO_ROWS = Counts(0, 0, 0)
+_COUNTED_AT_ONCE = 25
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,21 @@ class Session(ABC):
                 "AND table_catalog = current_database()"
             )
         )
+
+    def count_rows(self, tables: Sequence[str]) -> dict[str, int]:
+        """Leaves out those that are not there, or slow to count. No transaction may be open."""
+        counts: dict[str, int] = {}
+        for start in range(0, len(tables), _COUNTED_AT_ONCE):
+            some = tables[start : start + _COUNTED_AT_ONCE]
+            each = (f"(SELECT count(*) FROM {quote_table(t, self.dialect)})" for t in some)
+            try:
+                counts.update(zip(some, self.query(f"SELECT {', '.join(each)}")[0], strict=True))
+            except OutcomeUnknown:
+                raise
+            except WarehouseError:
+                for table in some if some[1:] else ():
+                    counts |= self.count_rows([table])
+        return counts
 
     def literal(self, value: object) -> str:
         """A value for a control table, written so that no setting of a job changes its meaning."""

@@ -25,7 +25,7 @@ class Extraction:
 
     def __init__(self, url: str, root: Path) -> None:
         remember_url(url)
-        self._source = source_at(parsed := _parsed(url), root)
+        self._source = source_at(parsed := parse_url(url), root)
         self.place = URL.create(
             parsed.drivername, None, None, parsed.host, parsed.port, parsed.database
         ).render_as_string()
@@ -89,7 +89,7 @@ class Extraction:
             ) from None
 
 
-def _parsed(text: str) -> URL:
+def parse_url(text: str) -> URL:
     try:
         url = sqlalchemy.make_url(text)
     except (exc.ArgumentError, ValueError):

@@ -1,7 +1,7 @@
 """PostgreSQL as the warehouse: a connection for each job."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from psycopg.pq import TransactionStatus
 from vault_engine.catalog.project import Project
 from vault_engine.sql.literals import literal
 from vault_engine.sql.model import Kind, Statement
-from vault_engine.sql.names import quote_identifier, quote_schema
+from vault_engine.sql.names import quote_identifier, quote_schema, quote_table
 from vault_engine.warehouse.base import (
     Counts,
     LeaseLost,
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 
     from vault_engine.loads.request import LoadRequest
     from vault_engine.warehouse.checkpoints import CheckpointStore
+
+MOST_ROWS_COUNTED = 2_000_000
+_IMPATIENT = "BEGIN; SET LOCAL lock_timeout = 50; SET LOCAL statement_timeout = 500"
 
 CANCEL_EVERY_SECONDS = 0.5
 
@@ -113,6 +116,24 @@ class PostgresSession(Session):
             while cursor.nextset():
                 pass
             return cursor.fetchall() if cursor.description else []
+
+    def count_rows(self, tables: Sequence[str]) -> dict[str, int]:
+        """A count reads the whole table, so one that is large or locked is passed over."""
+        counts = {}
+        for table in tables:
+            rows = f"FROM {quote_table(table, self.dialect)}"
+            try:
+                self.begin_as(_IMPATIENT)
+                ((plan,),) = self.query(f"EXPLAIN (FORMAT JSON) SELECT {rows}")
+                if plan[0]["Plan"]["Plan Rows"] <= MOST_ROWS_COUNTED:
+                    counts[table] = self.query(f"SELECT count(*) {rows}")[0][0]
+            except OutcomeUnknown:
+                raise
+            except WarehouseError:
+                continue
+            finally:
+                self.rollback()
+        return counts
 
     def arrow_table(self, query: str) -> "pyarrow.Table":
         from vault_engine.loads.arrow.postgres_copy import copied_table
