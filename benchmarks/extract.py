@@ -2,7 +2,7 @@
 
     python -m benchmarks.extract --dlt /path/to/venv/bin/python
 
-That environment needs `dlt[duckdb,sql_database,parquet]`, connectorx, pandas and psycopg2-binary.
+That environment needs `dlt[duckdb,sql_database,parquet]`, connectorx, pandas and `psycopg[binary]`.
 The contenders take turns, each as a whole process into a fresh database file, and must leave the
 same rows. CPU seconds are the client's; the server's are in the wall time alone.
 """

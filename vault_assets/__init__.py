@@ -9,6 +9,11 @@ if TYPE_CHECKING:
 __all__ = ["QueryVaultComponent", "build_definitions"]
 
 
+def __dir__() -> list[str]:
+    # `dg list components` and `dg scaffold defs` find the Component by this.
+    return __all__
+
+
 def __getattr__(name: str) -> object:
     # The console links to assets by their keys, and must not pay for importing Dagster.
     if name in __all__:

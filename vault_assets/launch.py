@@ -21,7 +21,7 @@ from vault_engine.planner.selection import Selection
 from vault_engine.runner.cancellation import Cancellation
 from vault_engine.runner.events import Listener
 from vault_engine.runner.report import RunReport
-from vault_resources.dagster_internals import OpenEventLog
+from vault_resources.dagster_event_log import OpenEventLog
 from vault_resources.engine import ENGINE_RESOURCE, Caller, engine_resource
 from vault_sensors.work import reachable_work
 

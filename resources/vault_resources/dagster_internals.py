@@ -1,9 +1,6 @@
 """Uses of Dagster's private API in runs. Tests of each fail when Dagster changes it."""
 
 import logging
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
@@ -12,15 +9,8 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
-from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
-from dagster._serdes import ConfigurableClassData
-from sqlalchemy import Connection, Engine, StaticPool, bindparam, create_engine, event
 
 RELOAD_SECONDS = 300
-
-_ADD_EVENT = SqlEventLogStorageTable.insert()
-_UPDATE_ASSET = AssetKeyTable.update().where(AssetKeyTable.c.asset_key == bindparam("key"))
 
 AssetJob = UnresolvedAssetJobDefinition
 Cell = tuple[dg.AssetKey, str | None]
@@ -76,75 +66,3 @@ def reload_code_location(origin: object) -> bool:
     if not isinstance(origin, GrpcServerCodeLocationOrigin):
         return False
     return not origin.create_client().reload_code(RELOAD_SECONDS).serialized_error
-
-
-class OpenEventLog(SqliteEventLogStorage):
-    """Dagster's own files, kept open: it would connect, and read the schema, for every event.
-
-    For a process that makes one run and ends.
-    """
-
-    def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
-        self._engines: dict[str, Engine] = {}
-        self._tables: set[str] = set()
-        self._columns: set[str] = set()
-        super().__init__(base_dir, inst_data)
-
-    @classmethod
-    def from_config_value(  # type: ignore[override]
-        cls, inst_data: ConfigurableClassData | None, config_value: dict[str, str]
-    ) -> "OpenEventLog":
-        return cls(config_value["base_dir"], inst_data)
-
-    def store_event(self, event: dg.EventLogEntry) -> None:
-        """The same rows as Dagster writes, without building new statements for each table."""
-        happened = event.dagster_event
-        if not (happened and happened.is_step_materialization and happened.asset_key):
-            super().store_event(event)
-            return
-        row = self._event_to_row(event)
-        with self.run_connection(event.run_id) as connection:
-            connection.execute(_ADD_EVENT, row)
-        with self.index_transaction() as connection:
-            event_id = connection.execute(_ADD_EVENT, row).lastrowid
-            self._store_asset_event_tags(connection, [event], [event_id])
-            latest = self._get_asset_entry_values(event, event_id, True)
-            if not connection.execute(_UPDATE_ASSET, latest | {"key": row["asset_key"]}).rowcount:
-                self._store_asset_event(connection, event, event_id)
-
-    def has_table(self, table_name: str) -> bool:
-        if table_name not in self._tables and super().has_table(table_name):
-            self._tables.add(table_name)
-        return table_name in self._tables
-
-    def dispose(self) -> None:
-        super().dispose()
-        for engine in self._engines.values():
-            engine.dispose()
-
-    def _has_asset_key_col_on_connection(self, conn: Connection, column_name: str) -> bool:
-        if column_name in self._columns or super()._has_asset_key_col_on_connection(
-            conn, column_name
-        ):
-            self._columns.add(column_name)
-        return column_name in self._columns
-
-    @contextmanager
-    def _connect(self, shard: str) -> Iterator[Connection]:
-        with self._db_lock:
-            if shard not in self._engines:
-                engine = create_engine(
-                    self.conn_string_for_shard(shard),
-                    poolclass=StaticPool,
-                    connect_args={"timeout": 60, "check_same_thread": False},
-                )
-                event.listen(engine, "connect", _skip_disk_flushes)
-                self._initdb(engine)
-                self._engines[shard] = engine
-            with self._engines[shard].begin() as connection:
-                yield connection
-
-
-def _skip_disk_flushes(connection: sqlite3.Connection, _: object) -> None:
-    # A power cut may then cost the last events, which the sync sensor reports again.
-    connection.execute("PRAGMA synchronous = NORMAL")

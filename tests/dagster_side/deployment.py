@@ -1,5 +1,6 @@
 """A project under Dagster in this process, with the test playing the daemon."""
 
+import threading
 import time
 from uuid import uuid4
 
@@ -8,6 +9,7 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 
+from tests.projects import wait_until
 from vault_assets import build_definitions
 from vault_assets.asking import RANGE_TAGS
 
@@ -85,6 +87,23 @@ class Deployment:
         run = dg.DagsterRun(request.job_name, str(uuid4()), tags=request.tags, status=status)
         return self.instance.add_run(run)
 
+    def terminate_when(self, condition):
+        """Starts a thread that presses Terminate on the latest run, unless that has ended."""
+
+        def terminate():
+            wait_until(condition)
+            if not (run := self.instance.get_runs(limit=1)[0]).is_finished:
+                self.instance.report_run_canceling(run)
+
+        (operator := threading.Thread(target=terminate)).start()
+        return operator
+
+    def observed(self, table, partition=None):
+        """The metadata of the latest observation."""
+        wanted = dg.AssetRecordsFilter(key(table), asset_partitions=partition and [partition])
+        (record,) = self.instance.fetch_observations(wanted, 1).records
+        return {name: value.value for name, value in record.asset_observation.metadata.items()}
+
     def materializations(self, table):
         records = self.instance.fetch_materializations(key(table), 1000, ascending=True).records
         return [record.asset_materialization for record in records]
@@ -107,7 +126,8 @@ class Deployment:
         rows = self.project.status()
         for job in rows[0]["jobs"]:
             expected = {row["business_date"]: colours.get(row["jobs"][job]) for row in rows}
-            assert self.grid(job) == {day: colour for day, colour in expected.items() if colour}
+            table = job if "/" in job else f"main.{job}"
+            assert self.grid(table) == {day: colour for day, colour in expected.items() if colour}
 
     def wait(self, seconds):
         """Move the engine's clock on."""
@@ -131,6 +151,9 @@ def chain(project, days=3, fails_on=None, **first_job):
     project.job("s/c", by_date("s.c", "SELECT d FROM s.b WHERE d = {{ business_date }}"))
 
 
-def break_middle(project, date):
-    value = f"if(d = '{date}', error('bad day'), d)" if date else "d"
-    project.job("s/b", by_date("s.b", f"SELECT {value} FROM s.a WHERE d = {{{{ business_date }}}}"))
+def break_middle(project, date, *, hangs=False, **settings):
+    value = f"if(d = '{date}', error('bad day'), d)" if date and not hangs else "d"
+    select = f"SELECT {value} FROM s.a WHERE d = {{{{ business_date }}}}"
+    rows = f"if({{{{ business_date }}}} = '{date}', 100000000000, 1)"
+    endless = f" AND (SELECT sum(hash(range)) FROM range({rows})) >= 0"
+    project.job("s/b", by_date("s.b", select + endless * hangs), **settings)

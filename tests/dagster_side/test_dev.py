@@ -1,6 +1,7 @@
 """The real thing: webserver, daemon and code server under `qvault dev`."""
 
 import json
+import os
 import signal
 import time
 from urllib.request import Request, urlopen
@@ -15,7 +16,7 @@ PATIENCE = 400
 
 
 def ask(port, query):
-    time.sleep(0.5)
+    time.sleep(1)
     body, headers = json.dumps({"query": query}).encode(), {"content-type": "application/json"}
     try:
         with urlopen(Request(f"http://127.0.0.1:{port}/graphql", body, headers)) as reply:
@@ -24,11 +25,15 @@ def ask(port, query):
         return ""
 
 
-def test_dev_catches_up_shows_a_new_job_and_ends_everything_on_ctrl_c(project):
-    chain(project)
+def test_dev_catches_up_shows_a_new_job_and_ends_everything_on_ctrl_c(project, tmp_path):
+    chain(project, 2)
+    # Nine processes each import Dagster, and would spend much of that time collecting garbage.
+    (tmp_path / "sitecustomize.py").write_text("import gc; gc.set_threshold(500_000)")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
     port, console = free_port(), free_port()
     runs = "{runsOrError {... on Runs {results {status}}}}"
-    with project.start("dev", "--port", str(port), "--console-port", str(console)) as dev:
+    ports = ("--port", str(port), "--console-port", str(console))
+    with project.start("dev", *ports, env=variables) as dev:
         try:
             wait_until(lambda: "SUCCESS" in ask(port, runs), PATIENCE)
             assert ask(port, runs).count("status") == 1

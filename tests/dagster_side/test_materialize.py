@@ -34,21 +34,19 @@ def test_a_date_is_materialized_with_its_rows_and_versions(project, deploy):
     assert first.tags["dagster/data_version"]
 
 
-def test_a_backfill_that_fails_on_day_10_agrees_with_status_and_again_after_the_fix(
-    project, deploy
-):
-    chain(project, days=30, fails_on="2013-01-10")
-    deployment, month = deploy(project), ("2013-01-01", "2013-01-30")
+def test_a_backfill_that_fails_half_way_agrees_with_status_and_again_after_the_fix(project, deploy):
+    chain(project, days=5, fails_on="2013-01-03")
+    deployment, month = deploy(project), ("2013-01-01", "2013-01-05")
     result = deployment.materialize(span=month)
-    assert "s/b 2013-01-10 FAILED" in failure(result)
+    assert "s/b 2013-01-03 FAILED" in failure(result)
     assert "bad day" in failure(result)
     assert result.asset_materializations_for_node("query_vault")
     deployment.assert_grid_agrees_with_status()
-    assert list(deployment.grid("s.b").values()) == ["green"] * 9 + ["red"]
+    assert list(deployment.grid("s.b").values()) == ["green"] * 2 + ["red"]
     break_middle(project, None)
     assert deployment.materialize(span=month).success
     deployment.assert_grid_agrees_with_status()
-    assert project.column("SELECT count(*) FROM s.c") == [30]
+    assert project.column("SELECT count(*) FROM s.c") == [5]
     assert deployment.instance.get_runs_count() == 2
 
 

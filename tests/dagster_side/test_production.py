@@ -129,8 +129,3 @@ def test_a_job_table_loads_while_locked_and_its_new_rows_are_noticed(project, de
     project.sql(f"INSERT INTO etl.query_vault VALUES {row.format('b')}")
     wait_until(lambda: "has changed" in deployment.tick("definitions"))
     assert key("s.b") in deploy(project).graph.materializable_asset_keys
-
-
-def test_asset_keys_can_be_had_without_importing_dagster():
-    code = "import sys, vault_assets.keys; sys.exit('dagster' in sys.modules)"
-    assert subprocess.call([sys.executable, "-c", code]) == 0

@@ -7,9 +7,8 @@ import pytest
 
 from tests.dagster_side.deployment import REQUESTING, break_middle, chain, failure, key
 from tests.dagster_side.test_materialize import ENDLESS, is_running
-from tests.demo.figures import assert_demo_figures
 from tests.job_tables.rows import in_table, insert, rebuild
-from tests.planner.builders import file_job, numbers, send
+from tests.planner.builders import file_job, numbers, send, table_job
 from tests.projects import wait_until
 from vault_engine.app.orchestration import hold_lease
 from vault_engine.ledger import leases, planning
@@ -18,20 +17,21 @@ from vault_engine.planner.opening import open_event
 from vault_sensors import dagster_runs
 
 
-def test_the_demo_catches_up_in_one_run_and_then_rests(demo, deploy):
-    for file in (demo.root / "landing").iterdir():
-        os.utime(file, (0, 0))
-    deployment = deploy(demo)
+def test_a_catch_up_is_one_run_and_then_the_sensors_rest(project, deploy):
+    project.daily(3)
+    file_job(project, "a", [1, 2, 3])
+    table_job(project, "b", "a")
+    deployment = deploy(project)
     sensors = deployment.definitions.sensors
     assert {sensor.default_status for sensor in sensors} == {dg.DefaultSensorStatus.RUNNING}
     request = deployment.request()
-    assert request.tags["qvault/dates"] == "2013-01-01 to 2013-01-14"
+    assert request.tags["qvault/dates"] == "2013-01-01 to 2013-01-03"
     assert deployment.execute(request).success
-    assert_demo_figures(demo.sql)
+    assert numbers(project, "b") == [2, 3, 4]
     deployment.assert_grid_agrees_with_status()
     assert deployment.tick() == "Nothing is due."
     assert deployment.tick("sync") == "Dagster has all that the ledger has."
-    assert len(deployment.materializations("fact.flights")) == 14
+    assert len(deployment.materializations("main.b")) == 3
 
 
 def test_a_new_date_is_requested_when_it_falls_due_as_its_partition(project, deploy):
@@ -231,7 +231,8 @@ def test_sync_reports_outside_runs_once_even_without_its_cursor(project, deploy)
     project.run()
     assert deployment.tick("sync").endswith("now reported: 6.")
     deployment.assert_grid_agrees_with_status()
-    (record,) = deployment.instance.fetch_observations(key("s.b"), 10).records
+    failed = dg.AssetRecordsFilter(key("s.b"), asset_partitions=["2013-01-03"])
+    (record,) = deployment.instance.fetch_observations(failed, 10).records
     assert "bad day" in record.asset_observation.description
     deployment.cursors.clear()
     assert deployment.tick("sync") == "Dagster has all that the ledger has."

@@ -6,14 +6,20 @@ import dagster as dg
 import pytest
 from dagster._core.storage.tags import RESUME_RETRY_TAG
 
-from tests.dagster_side.deployment import Deployment, break_middle, by_date, chain, key
+from tests.dagster_side.deployment import Deployment, break_middle, by_date, chain, failure, key
+from tests.planner.bad_week import seeds
+from tests.planner.builders import file_job, send, table_job
+from tests.projects import wait_until
 from vault_assets import QueryVaultComponent, bridge, build_definitions
+from vault_engine.app.orchestration import read_records
 from vault_engine.common.errors import ProjectError
+from vault_engine.reports.checks import checks_of
 from vault_resources.dagster_storage import latest_evaluation
 
 DAYS = ("2013-01-01", "2013-01-02", "2013-01-03")
 WHOLE = (DAYS[0], DAYS[-1])
 CHECKED = {"checks": [{"name": "some", "sql": "SELECT * FROM s.bad"}]}
+CHECK_OF_B = dg.AssetCheckKey(key("s.b"), "some")
 
 
 def agree(deployment):
@@ -21,25 +27,99 @@ def agree(deployment):
     deployment.assert_grid_agrees_with_status()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_colours_agree_after_each_step_of_a_random_story(project, deploy, seed):
+class Story:
+    """What may befall a project. Each step takes a date."""
+
+    def __init__(self, project, deployment, rng):
+        self.project, self.deployment, self.rng = project, deployment, rng
+
+    def run(self, day):
+        self.project.cli("run")
+
+    def rerun(self, day):
+        self.project.cli("run", f"s/{self.rng.choice('abc')}+", "--date", day, "--rerun")
+
+    def undo(self, day):
+        self.project.cli("undo", f"s/{self.rng.choice('abc')}", "--date", day, "--yes")
+
+    def skip(self, day):
+        self.project.cli("job", "skip", "s/b", "--date", day)
+
+    def backfill(self, day):
+        self.deployment.materialize(span=(day, DAYS[-1]))
+
+    def terminate(self, day):
+        self._hang(day)
+        operator = self.deployment.terminate_when(lambda: self._is_running(day))
+        result = self.deployment.materialize(span=WHOLE)
+        operator.join()
+        assert result.dagster_run.status is dg.DagsterRunStatus.CANCELED
+
+    def kill(self, day):
+        self._hang(day)
+        with self.project.start("run", "--from", day, "--rerun", "--dagster") as process:
+            try:
+                wait_until(lambda: self._is_running(day))
+            finally:
+                process.kill()
+
+    def _hang(self, day):
+        break_middle(self.project, None, **CHECKED)
+        self.project.cli("run", expect=0)
+        break_middle(self.project, day, hangs=True, **CHECKED)
+
+    def _is_running(self, day):
+        return self.project.jobs(day)["s/b"] == "RUNNING"
+
+
+def assert_verdicts_agree(deployment):
+    with deployment.project.vault() as vault, read_records(vault) as records:
+        for day in DAYS:
+            cells = records.cells_on_date("nightly", day, "", ["s/b"])
+            done = [records.last_attempt(c).id for c in cells if c.status in ("SUCCESS", "STALE")]
+            wanted = [each.finding.status == "PASSED" for each in checks_of(vault.ledger, done)]
+            shown = latest_evaluation(deployment.instance, CHECK_OF_B, day)
+            if wanted:
+                assert [shown.passed] == wanted
+            elif day not in deployment.grid("s.b"):
+                assert shown is None
+
+
+@pytest.mark.parametrize("seed", seeds("0:2"))
+def test_colours_and_verdicts_agree_after_each_step_of_a_random_story(project, deploy, seed):
     rng = random.Random(seed)
     chain(project)
+    project.write("setup/u.sql", "CREATE TABLE s.bad (x INT)")
+    project.run()
+    story = Story(project, deploy(project), rng)
+    usual = [story.run, story.rerun, story.undo, story.skip, story.backfill]
+    steps = [*usual, rng.choice(usual), story.kill if seed % 2 else story.terminate]
+    for step in rng.sample(steps, len(steps)):
+        break_middle(project, rng.choice((None, None, *DAYS)), **CHECKED)
+        project.sql(rng.choice(("INSERT INTO s.bad VALUES (1)", "DELETE FROM s.bad")))
+        step(rng.choice(DAYS))
+        agree(story.deployment)
+        assert_verdicts_agree(story.deployment)
+
+
+def test_a_table_shows_its_rows_and_its_stale_dates(project, deploy):
+    project.daily(2)
+    file_job(project, "a", [1, 2])
+    table_job(project, "b", "a")
     project.run()
     deployment = deploy(project)
-    for _ in range(6):
-        day, job = rng.choice(DAYS), rng.choice(("s/a", "s/b", "s/c"))
-        break_middle(project, rng.choice((None, *DAYS)))
-        rng.choice(
-            [
-                lambda: project.cli("run"),
-                lambda day=day, job=job: project.cli("run", f"{job}+", "--date", day, "--rerun"),
-                lambda day=day, job=job: project.cli("undo", job, "--date", day, "--yes"),
-                lambda day=day: project.cli("job", "skip", "s/b", "--date", day),
-                lambda day=day: deployment.materialize(span=(day, DAYS[-1])),
-            ]
-        )()
-        agree(deployment)
+    deployment.tick("sync")
+    assert deployment.observed("main.b") == {"dagster/row_count": 2}
+    send(project, "a", 1, 5)
+    project.run()
+    deployment.tick("sync")
+    assert "built on a" in deployment.observed("main.b", DAYS[0])["stale"]
+    assert deployment.observed("main.b")["stale"].startswith(f"{DAYS[0]}: ")
+    assert "built on main.a" in failure(deployment.materialize("main.b", date=DAYS[0]))
+    project.cli("run", "--stale", expect=0)
+    project.cli("undo", "b", "--date", DAYS[1], "--yes", expect=0)
+    deployment.tick("sync")
+    assert deployment.observed("main.b") == {"dagster/row_count": 1}
 
 
 def test_a_failure_and_an_undo_outside_dagster_and_a_new_job(project, deploy):
