@@ -58,7 +58,8 @@ class OpenEventLog(SqliteEventLogStorage):
 
     def get_maximum_record_id(self) -> int | None:
         with self.index_connection() as connection:
-            return connection.scalar(_LAST_EVENT)
+            last: int | None = connection.scalar(_LAST_EVENT)
+        return last
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._tables and super().has_table(table_name):

@@ -61,7 +61,8 @@ def _s3(url: RemoteUrl, options: Options, root: Path) -> Iterator[Any]:
 
 @contextmanager
 def _gcs(url: RemoteUrl, options: Options, root: Path) -> Iterator[Any]:
-    from gcsfs import GCSFileSystem
+    # The default class also asks the control API about each bucket, which a reader may not do.
+    from gcsfs.core import GCSFileSystem
 
     yield GCSFileSystem(**gcs_options(options), **_UNCACHED)
 
