@@ -4,7 +4,7 @@ from itertools import takewhile
 
 import dagster as dg
 
-from vault_engine.app.orchestration import read_records
+from vault_engine.app.orchestration import read_records, record_lost_work
 from vault_engine.app.vault import Vault
 from vault_engine.planner.state import Attempt
 from vault_resources.run_leases import read_leases, run_of
@@ -18,6 +18,7 @@ ATTEMPTS_PER_TICK = 300
 def sync(vault: Vault, bridge: Bridge, context: dg.SensorEvaluationContext) -> dg.SkipReason:
     """The cursor only saves time: an attempt that is looked at twice is reported once."""
     end_dead_runs(vault, context.instance)
+    record_lost_work(vault)
     cursor = FeedCursor(vault, context)
     with read_records(vault) as records:
         ended = records.ended_attempts(cursor.position, ATTEMPTS_PER_TICK)

@@ -127,7 +127,11 @@ class Deployment:
         for job in rows[0]["jobs"]:
             expected = {row["business_date"]: colours.get(row["jobs"][job]) for row in rows}
             table = job if "/" in job else f"main.{job}"
-            assert self.grid(table) == {day: colour for day, colour in expected.items() if colour}
+            shown, wanted = (
+                self.grid(table),
+                {day: colour for day, colour in expected.items() if colour},
+            )
+            assert shown == wanted, (job, shown, rows)
 
     def wait(self, seconds):
         """Move the engine's clock on."""

@@ -21,6 +21,7 @@ __all__ = [
     "hold_lease",
     "note_key_prefix",
     "read_records",
+    "record_lost_work",
     "release_lease",
     "schema_beside_ledger",
 ]
@@ -89,6 +90,18 @@ class LedgerRecords:
 def read_records(vault: Vault) -> Iterator[LedgerRecords]:
     with vault.ledger.read() as transaction:
         yield LedgerRecords(vault, transaction)
+
+
+def record_lost_work(vault: Vault) -> None:
+    """Reports show a killed process's jobs as FAILED at once, but nobody has stored that yet."""
+    timeout = vault.project.settings.heartbeat_timeout
+    with vault.ledger.read() as transaction:
+        living = leases.living_owners(transaction, vault.clock(), timeout)
+        if leases.job_owners(transaction) <= living:
+            return
+    session = vault.planning.session(attended=False)
+    with session.writing() as (transaction, _):
+        session.fail_lost_work(transaction)
 
 
 def note_key_prefix(vault: Vault, prefix: Sequence[str]) -> None:

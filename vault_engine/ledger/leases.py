@@ -56,10 +56,14 @@ def _living(connection: Connection, now: float, timeout: float) -> set[str]:
 
 def running_jobs(connection: Connection, now: float, timeout: float) -> bool:
     """Whether some living run has a job going."""
+    return not job_owners(connection).isdisjoint(living_owners(connection, now, timeout))
+
+
+def job_owners(connection: Connection) -> set[str]:
+    """Those with a job on record as going, living or dead."""
     attempts = tables.attempts.c
-    living = living_owners(connection, now, timeout)
-    going = select(attempts.id).where(attempts.ended_order.is_(None), attempts.status == "RUNNING")
-    return bool(living and connection.scalar(going.where(attempts.owner.in_(living)).limit(1)))
+    going = attempts.ended_order.is_(None), attempts.status == "RUNNING"
+    return set(connection.scalars(select(attempts.owner).where(*going)))
 
 
 def _now_and_here(connection: Connection, now: float) -> tuple[float, str]:
