@@ -15,13 +15,17 @@ import worker
 from workloads import Workload, catchup, wide
 
 USUAL = ["floor", "qvault", "qvault-dagster", "sqlmesh", "dbt", "dagster-held"]
+ONLY_ONCE_SECONDS = 100
+"""A tool that takes longer is too far behind to be worth another round."""
 
 
 def seconds(work: Workload, tools: list[str], rounds: int) -> dict[str, float]:
     times: dict[str, list[float]] = {tool: [] for tool in tools}
     checksums = set()
     for tool in tools * rounds:
-        used, checksum = peers.measure(work, tool)
+        if max(times[tool], default=0) > ONLY_ONCE_SECONDS:
+            continue
+        used, checksum = peers.measure(work, tool, timeout=1200)
         times[tool].append(used.wall_s)
         checksums.add(checksum)
         if len(checksums) > 1:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Project:
         """An environment that vault.yaml does not declare."""
         return self.environment not in (DEFAULT_ENVIRONMENT, *self.settings.environments)
 
-    @property
+    @cached_property
     def sql_context(self) -> SqlContext:
         warehouse = self.settings.warehouse
         return SqlContext(warehouse.dialect, *warehouse.default_names(), self.settings.params)

@@ -54,6 +54,8 @@ def mark_removed_files(
 
 def consumers(statements: Sequence[Statement]) -> dict[int, str]:
     """By number, the statements after which the job cannot get its input again, and why."""
+    if not any(map(_may_consume, statements)):
+        return {}
     enabled = [statement for statement in statements if statement.enabled]
     found: dict[int, str] = {}
     unloaded: set[str] = set()
@@ -97,6 +99,12 @@ def with_consumption(traits: Traits, statements: Sequence[Statement]) -> Traits:
     if traits.repeatable and loses_rows_if_repeated(statements):
         return replace(traits, consumes=why, repeatable=False, why_not_repeatable=why)
     return replace(traits, consumes=why)
+
+
+def _may_consume(statement: Statement) -> bool:
+    """A quick look, since every command asks this of every job."""
+    marked = statement.stream or statement.files_removed_by or "@" in statement.text
+    return bool(marked) or any(effect.detail is not Detail.NONE for effect in statement.effects)
 
 
 def _uses_up(effect: Effect, unloaded: set[str], brings_its_own: bool) -> str:
