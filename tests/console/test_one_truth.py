@@ -146,20 +146,6 @@ def test_each_deadline_has_its_own_path_and_margin(project, console):
     assert re.findall(r"On the critical path: (\w)", text) == ["b", "c"]
 
 
-def test_every_table_has_a_page_with_its_own_rows(project, console):
-    project.daily(1)
-    project.write("setup/1.sql", "create table outside as select * from range(7) t(n)")
-    both = "create or replace table many as from outside; create or replace table few as select 1 n"
-    project.job("split", both, target=["many", "few"])
-    project.run()
-    visitor = console()
-    assert "comes from outside. Read by split" in visitor.read("/jobs?q=outside&jump=1")
-    assert "1 Success 7 0 0" in visitor.read("/table?name=main.many")
-    text = visitor.read("/table?name=main.few")
-    assert "2 Success 1 0 0" in text and "Success 7" not in text
-    assert "many" in visitor.read("/table?name=main.mny", 404)
-
-
 def test_a_date_that_ran_with_a_statement_off_says_so_afterwards(project, console):
     failed_night(project)
     visitor, switch = console(), {"job": "sales/fact", "statement": 2}

@@ -1,4 +1,4 @@
-"""The list of jobs, one job, one table, and the jobs' health."""
+"""The list of jobs, one job, and the jobs' health."""
 
 from typing import Any
 
@@ -8,14 +8,13 @@ from vault_console.web import choices
 from vault_console.web.rendering import job_link, link
 from vault_console.web.visit import Visit
 from vault_engine.catalog.model import Job
-from vault_engine.common.errors import Refusal, suggest
-from vault_engine.common.refusals import NotFound
+from vault_engine.common.errors import Refusal
 from vault_engine.planner.state import Control, Status
 from vault_engine.reports.checks import checks_of
 from vault_engine.reports.console import job as report
 from vault_engine.reports.console.batch_runs import BatchRunRow, BatchRuns, Placed
 from vault_engine.reports.console.health import health
-from vault_engine.reports.console.table import latest_writes, table_uses
+from vault_engine.reports.console.table import table_uses
 from vault_engine.reports.console.tonight import FAILURES
 from vault_engine.reports.signals import list_run_requests
 
@@ -38,7 +37,7 @@ def jobs(visit: Visit) -> Response:
                 return visit.done("", job_link(found[0].name))
             if len(tables) == 1 and not found:
                 return visit.done("", link("/table", name=tables[0]))
-        standing = _standings(runs, {job.batch for job in found})
+        standing = standings(runs, {job.batch for job in found})
     failing = {name for name, at in standing.items() if at.state.status in FAILURES}
     found.sort(key=lambda job: (job.name not in failing, job.name))
     return visit.page(
@@ -50,7 +49,7 @@ def jobs(visit: Visit) -> Response:
     )
 
 
-def _standings(runs: BatchRuns, batches: set[str]) -> dict[str, Placed]:
+def standings(runs: BatchRuns, batches: set[str]) -> dict[str, Placed]:
     """Each job on the latest date, unless it has failed or is running on another."""
     found = {
         name: Placed(name, run, state)
@@ -104,18 +103,6 @@ def _on_run(runs: BatchRuns, job: Job, run: BatchRunRow | None) -> dict[str, Any
         "owed": runs.owed(job.name, run),
         "log": report.logged_statements(runs, job.name, run),
     }
-
-
-def table(visit: Visit) -> Response:
-    name = visit.fields.text("name")
-    with visit.runs() as runs:
-        uses = table_uses(runs.catalog)
-        if name not in uses:
-            raise NotFound(f"No job writes or reads `{name:.80}`.", suggest(name[:80], uses))
-        use = uses[name]
-        standing = _standings(runs, {job.batch for job in (*use.writers, *use.readers)})
-        writes = [row for job in use.writers for row in latest_writes(runs, name, job)]
-    return visit.page("table", name=name, use=use, standing=standing, writes=writes)
 
 
 def job_health(visit: Visit) -> Response:

@@ -27,6 +27,7 @@ from vault_console.web import (
     pages,
     restating,
     sign_in,
+    table_page,
     trials,
 )
 from vault_console.web.access import Need
@@ -68,7 +69,7 @@ PAGES: dict[str, tuple[Handler, Need]] = {
     "/what-if": (deadline_pages.what_if, Need.VIEWER),
     "/jobs": (job_pages.jobs, Need.VIEWER),
     "/job": (job_pages.job, Need.VIEWER),
-    "/table": (job_pages.table, Need.VIEWER),
+    "/table": (table_page.table, Need.VIEWER),
     "/job-health": (job_pages.job_health, Need.VIEWER),
     "/events": (hub_pages.events, Need.VIEWER),
     "/event": (hub_pages.event, Need.VIEWER),

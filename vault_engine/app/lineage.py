@@ -7,11 +7,12 @@ from typing import NamedTuple
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.catalog.project import Project
 from vault_engine.catalog.schemas_file import read_schemas
-from vault_engine.common.errors import ProjectError
+from vault_engine.common.errors import ProjectError, suggest
+from vault_engine.common.refusals import NotFound
 from vault_engine.lineage.build import trace_project
 from vault_engine.lineage.graph import ColumnGraph
 from vault_engine.lineage.memory import remember_columns
-from vault_engine.lineage.model import TableColumn
+from vault_engine.lineage.model import ColumnEdge, TableColumn
 from vault_engine.sql.names import column_name, in_quotes
 from vault_engine.warehouse.glance import glance
 
@@ -24,12 +25,37 @@ class Reached(NamedTuple):
     """Those that lie beyond a step whose lineage is unknown."""
 
 
-def column_graph(catalog: Catalog) -> ColumnGraph:
+class Surroundings(NamedTuple):
+    """The edges around some of a table's columns."""
+
+    columns: list[str]
+    chosen: list[str]
+    upstream: list[ColumnEdge]
+    downstream: list[ColumnEdge]
+
+
+def column_graph(catalog: Catalog, only: Iterable[str] | None = None) -> ColumnGraph:
     """Does not open the warehouse. A faulty schemas.yaml only leaves more unknown."""
     schemas = {}
     with suppress(ProjectError):
         schemas = read_schemas(catalog.project)
-    return trace_project(catalog, schemas)
+    return trace_project(catalog, schemas, only)
+
+
+def surroundings(catalog: Catalog, table: str, column: str = "") -> Surroundings:
+    """One step each way from all the table's columns, or every step from one of them."""
+    near = {job.name for job in catalog.jobs.values() if table in job.tables}
+    graph = column_graph(catalog, catalog.relatives(near, upstream=False) if column else near)
+    names = graph.columns_of(table)
+    if not column:
+        own = [TableColumn(table, name) for name in names]
+        into = [edge for each in own for edge in graph.edges_into(each)]
+        out = dict.fromkeys(edge for each in own for edge in graph.edges_out_of(each))
+        return Surroundings(names, names, into, list(out))
+    if column not in names:
+        raise NotFound(f"{table} has no column `{column:.80}`.", suggest(column[:80], names))
+    own = [TableColumn(table, column)]
+    return Surroundings(names, [column], graph.upstream(own), graph.downstream(own))
 
 
 def refresh_columns(project: Project) -> str | None:

@@ -19,8 +19,14 @@ from vault_engine.sql.model import SqlContext, Statement
 from vault_engine.sql.names import column_name, in_quotes
 
 
-def trace_project(catalog: Catalog, schemas: Mapping[str, Columns]) -> ColumnGraph:
-    """Never opens the warehouse. Its columns as last remembered come before those in `schemas`."""
+def trace_project(
+    catalog: Catalog, schemas: Mapping[str, Columns], only: Iterable[str] | None = None
+) -> ColumnGraph:
+    """Never opens the warehouse. Its columns as last remembered come before those in `schemas`.
+
+    With `only`, it traces just those jobs and their ancestors.
+    """
+    wanted = catalog.jobs.keys() if only is None else catalog.relatives(only, upstream=True)
     tracing, project = _Tracing(catalog), catalog.project
     headings, real = tracing.headings, remembered_columns(project)
     for table, columns in schemas.items():
@@ -34,12 +40,12 @@ def trace_project(catalog: Catalog, schemas: Mapping[str, Columns]) -> ColumnGra
         traces[file.file] = tracing.script(file.statements)
         # The warehouse's tables may have been altered since.
         headings |= real
-    for job in catalog.jobs.values():
+    for job in (job for job in catalog.jobs.values() if job.name in wanted):
         if job.statements:
             traces[job.name] = tracing.script(job.statements, job.scratch, job.targets)
         elif job.kind not in (JobKind.LOAD, JobKind.EXTRACT):
             traces[job.name] = {t: _opaque(headings.get(t, Heading())) for t in job.targets}
-    tracing.cache.save()
+    tracing.cache.save(unused_too=only is not None)
     return ColumnGraph(catalog, headings, traces)
 
 

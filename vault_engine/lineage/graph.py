@@ -61,12 +61,14 @@ class ColumnGraph:
 
     def downstream(self, columns: Iterable[TableColumn]) -> list[ColumnEdge]:
         """Every edge on the way from these columns, and the unknown ones that may be."""
-        found = reachable(columns, lambda column: (edge.target for edge in self._out_of(column)))
-        return self._in_order({edge for column in found for edge in self._out_of(column)})
+        found = reachable(
+            columns, lambda column: (edge.target for edge in self.edges_out_of(column))
+        )
+        return self._in_order({edge for column in found for edge in self.edges_out_of(column)})
 
     def certainly_reached(self, columns: Iterable[TableColumn]) -> set[TableColumn]:
         """These columns, and those that are known to be made from them."""
-        return reachable(columns, lambda c: (e.target for e in self._out_of(c) if e.source))
+        return reachable(columns, lambda c: (e.target for e in self.edges_out_of(c) if e.source))
 
     def edges_into(self, column: TableColumn) -> list[ColumnEdge]:
         into = self._into.get(column.table, {})
@@ -110,7 +112,7 @@ class ColumnGraph:
     def _sources(self, column: TableColumn) -> list[TableColumn | None]:
         return [edge.source for edge in self.edges_into(column)]
 
-    def _out_of(self, column: TableColumn) -> list[ColumnEdge]:
+    def edges_out_of(self, column: TableColumn) -> list[ColumnEdge]:
         known, unknown = self._from
         named = known.get(column.table, {})
         wanted = named if column.column == ANY_COLUMN else [column.column]

@@ -11,6 +11,17 @@ from vault_engine.ledger import text_store
 from vault_engine.ledger.database import Transaction
 
 
+def text_of(job: Job) -> tuple[list[str], list[int]]:
+    """Its statements as the ledger keeps them, and the numbers of those that are switched off."""
+    if job.load:
+        texts = [job.load.model_dump_json(exclude_defaults=True, by_alias=True)]
+    elif job.producer:
+        texts = [job.producer.summary]
+    else:
+        texts = [s.text for s in job.statements] or [" ".join(job.command)]
+    return [*map(redact, texts)], [s.number for s in job.statements if not s.enabled]
+
+
 class Texts:
     """For one run."""
 
@@ -27,14 +38,7 @@ class Texts:
         text_store.add(transaction, [self._text(unknown[key], now) for key in new])
 
     def _text(self, job: Job, now: float) -> text_store.JobText:
-        if job.load:
-            texts = [job.load.model_dump_json(exclude_defaults=True, by_alias=True)]
-        elif job.producer:
-            texts = [job.producer.summary]
-        else:
-            texts = [s.text for s in job.statements] or [" ".join(job.command)]
-        off = [statement.number for statement in job.statements if not statement.enabled]
-        return text_store.JobText(job.text_key, [*map(redact, texts)], off, self._commit, now)
+        return text_store.JobText(job.text_key, *text_of(job), self._commit, now)
 
     @cached_property
     def _commit(self) -> str | None:

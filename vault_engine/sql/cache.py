@@ -55,8 +55,10 @@ class TextCache:
     def put(self, key: str, entry: str) -> None:
         self._used[key] = entry
 
-    def save(self) -> None:
-        """Keeps the entries that were used, and no others. A failure only costs time later."""
+    def save(self, *, unused_too: bool = False) -> None:
+        """Keeps the entries that were used. A failure only costs time later."""
+        if unused_too:
+            self._used = self._stored | self._used
         if self._path is None or self._used.keys() == self._stored.keys():
             return
         text = json.dumps({"check": self._checksum(self._used), "scripts": self._used})

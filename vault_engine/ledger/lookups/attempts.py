@@ -10,7 +10,7 @@ from sqlalchemy import case, func, select
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.ledger.state_store import attempt_of
-from vault_engine.ledger.tables.core import attempts, statement_log
+from vault_engine.ledger.tables.core import attempts, cells, statement_log
 from vault_engine.planner.state import Attempt
 
 _a, _log = attempts.c, statement_log.c
@@ -59,6 +59,14 @@ def made_by(transaction: Transaction, owner: str, after: int) -> list[Attempt]:
     return [*map(attempt_of, transaction.execute(query))]
 
 
+def standing(transaction: Transaction, job: str, run_ids: Collection[int]) -> list[Attempt]:
+    """Those that gave the job its present state. After a reversal they are not its latest."""
+    c = cells.c
+    held = select(c.details).where(c.run_id.in_(run_ids), c.job == job, c.status != "WAITING")
+    ids = [details.get("attempt", 0) for details in transaction.scalars(held)]
+    return [*map(attempt_of, transaction.execute(select(attempts).where(_a.id.in_(ids))))]
+
+
 def latest_execution(transaction: Transaction, run_id: int, job: str) -> str | None:
     query = select(_a.execution).where(_a.job == job, _a.run_id == run_id, _a.execution != "")
     execution: str | None = transaction.scalar(query.order_by(_a.id.desc()).limit(1))
@@ -83,9 +91,9 @@ def committed_statements(
     return dict(found)
 
 
-def log_rows(transaction: Transaction, job: str, execution: str) -> list[LogRow]:
-    """In order, over all the attempts of one execution. The ledger's copy has no batch id."""
-    tries = select(_a.id).where(_a.job == job, _a.execution == execution)
+def log_rows(transaction: Transaction, job: str, *executions: str) -> list[LogRow]:
+    """In order, over all the attempts of the executions. The ledger's copy has no batch id."""
+    tries = select(_a.id).where(_a.job == job, _a.execution.in_(executions))
     query = select(*(_log[each.name] for each in fields(LogRow) if each.name != "batch_id"))
     query = query.where(_log.attempt.in_(tries)).order_by(_log.attempt, _log.statement)
     return [LogRow(batch_id=0, **row) for row in transaction.execute(query).mappings()]

@@ -1,5 +1,6 @@
 """One job: how its statements went on a date, where it will resume, and its history."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -38,8 +39,14 @@ def logged_statements(runs: BatchRuns, job: str, run: BatchRunRow) -> dict[int, 
     if run.id is None:
         return {}
     execution = cells.unfinished_execution(runs.transaction, run.id, job)
+    for each in () if execution else attempts.standing(runs.transaction, job, [run.id]):
+        execution = each.execution
     execution = execution or attempts.latest_execution(runs.transaction, run.id, job)
-    rows = attempts.log_rows(runs.transaction, job, execution) if execution else []
+    return since_the_top(attempts.log_rows(runs.transaction, job, execution) if execution else [])
+
+
+def since_the_top(rows: Sequence[LogRow]) -> dict[int, LogRow]:
+    """Of one execution's rows, by statement: those that no restart has made void."""
     return {row.statement: row for row in rows if row.first_attempt == rows[-1].first_attempt}
 
 
