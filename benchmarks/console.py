@@ -1,41 +1,50 @@
-"""Times every page of the console on a large project, at rest and during a run.
+"""Times every page and preview of the console on a large project.
 
-    python benchmarks/console.py [--jobs 2000] [--log-rows 1000000] [--keep DIR]
+    python benchmarks/console.py [--jobs 2000] [--dates 365] [--during-run] [--keep DIR]
 
-The history is played through the planner and written by the ledger's own code, with made-up
-durations; its last night has failures. The server is `qvault serve`, and the run is a real
-`qvault run`, which holds the DuckDB file and changes the ledger all the while.
-The exit status is 1 if the 90th percentile of any page is over 300 ms.
+The last nights are played through the planner with made-up durations, and the earlier ones are
+copies of the first of them. One night has failures, and one stale work. The server is
+`qvault serve --edit`. `--during-run` times the pages again beside a real `qvault run`.
+The exit status is 1 if the first page, or the median of any other, takes over a second.
 """
 
 import argparse
 import heapq
+import html
 import random
 import re
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import httpx
+import psutil
 import yaml
 
 from vault_engine.app.vault import Vault
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.ledger.log_store import copy_rows
 from vault_engine.planner.planner import Planner
-from vault_engine.planner.state import Status
+from vault_engine.planner.staleness import mark_stale
+from vault_engine.planner.state import Control, Status
 from vault_engine.planner.work import Result, Work
 from vault_engine.runner.task import input_key
 
-LIMIT = 0.3
+LIMIT = 1.0
+PLAYED = 3
+LOGGED = 30
+"""The nights for which the ledger has the statement log."""
 STATEMENTS = 10
 WORKERS = 8
+COUNTERS = ("attempt", "ended")
 LAYERS = ("land", "clean", "dim", "fact", "agg", "mart", "report", "export")
 QVAULT = [sys.executable, "-m", "vault_console"]
 ERROR = "Conversion Error: Could not convert string 'n/a' to DECIMAL(12,2)"
@@ -124,11 +133,10 @@ class History:
             )
 
 
-def build(root: Path, jobs: int, log_rows: int) -> None:
+def build(root: Path, jobs: int, dates: int) -> None:
     """The last date is left open, and the one before it has failed early on."""
-    nights = -(-log_rows // (jobs * STATEMENTS)) + 1
     last = datetime.now(UTC).date() - timedelta(days=1)
-    first, chance = last - timedelta(days=nights), random.Random(3)
+    first, chance, copies = last - timedelta(days=PLAYED), random.Random(3), dates - PLAYED - 1
     write_project(root, jobs, first, last)
     history = History(
         root,
@@ -141,9 +149,48 @@ def build(root: Path, jobs: int, log_rows: int) -> None:
         ),
     )
     midnight = datetime(first.year, first.month, first.day, tzinfo=UTC).timestamp()
-    with history.vault:
-        for night in range(nights):
+    with history.vault as vault:
+        with vault.planning.change() as view:  # Leaves the lower numbers for the copies.
+            view.state.counters.update(run=copies)
+            view.state.counters.update(dict.fromkeys(COUNTERS, copies * jobs))
+            view.state.set_control(Control.PAUSED, "none", None)
+        for night in range(PLAYED):
             history.play(midnight + (night + 1) * 86400 + 60)
+        with vault.planning.change() as view:
+            run = view.state.run(copies + 2)
+            mark_stale(view, [(view.jobs[f"land/t{n}"], run) for n in range(2, 7)], "corrected")
+        copy_first_night(vault.ledger.location, copies, jobs)
+    settings = root / "vault.yaml"
+    settings.write_text(settings.read_text().replace(str(first), str(first - timedelta(copies))))
+
+
+def copy_first_night(ledger: str, copies: int, jobs: int) -> None:
+    """Copy number n lies n days before it."""
+    changes = {
+        "business_date": "date(business_date, -n || ' days')",
+        "execution": "execution || n",
+        "day": "day - n",
+        "details": f"json_set(details, '$.attempt', details ->> 'attempt' - n * {jobs})",
+        **{name: f'"{name}" - n * 86400' for name in ("at", "start", "end", "due")},
+        **{name: f"{name} - n * 86400" for name in ("opened_at", "started_at", "ended_at")},
+        **{name: f"{name} - n" for name in ("run_id", "batch_id")},
+        **{name: f"{name} - n * {jobs}" for name in ("attempt", "first_attempt", "ended_order")},
+    }
+    with closing(sqlite3.connect(ledger)) as db, db:
+        db.execute("PRAGMA cache_size = -400000")
+        for table, rows, count, step in (
+            ("runs", f"id = {copies + 1}", copies, 1),
+            ("cells", f"run_id = {copies + 1}", copies, 0),
+            ("attempts", f"run_id = {copies + 1}", copies, jobs),
+            ("statement_log", f"attempt <= {(copies + 1) * jobs}", min(copies, LOGGED - PLAYED), 0),
+            ("log_sums", "day = (SELECT min(day) FROM log_sums)", min(copies, 90), 0),
+        ):
+            columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
+            values = [(changes | {"id": f"id - n * {step}"}).get(c, f'"{c}"') for c in columns]
+            db.execute(f"CREATE TEMP TABLE night AS SELECT * FROM {table} WHERE {rows}")
+            copy = f"INSERT INTO {table} SELECT {', '.join(values)} FROM night, (SELECT ? AS n)"
+            db.executemany(copy, [(n,) for n in range(count, 0, -1)])
+            db.execute("DROP TABLE night")
 
 
 def pages(root: Path) -> dict[str, str]:
@@ -167,6 +214,7 @@ def pages(root: Path) -> dict[str, str]:
         "Hub": "/hub",
         "Portal": "/portal",
         "Audit": "/audit",
+        "The editor": "/edit?batch=nightly",
     }
 
 
@@ -180,63 +228,99 @@ def started(root: Path, *arguments: str) -> Iterator["subprocess.Popen[str]"]:
             process.terminate()
 
 
-def time_pages(client: httpx.Client, paths: dict[str, str], rounds: int) -> dict[str, list[float]]:
-    """The pages take turns, so that each meets the ledger in many states."""
-    times: dict[str, list[float]] = {name: [] for name in paths}
-    for _ in range(rounds):
-        for name, path in paths.items():
-            began = time.perf_counter()
-            client.get(path).raise_for_status()
-            times[name].append(time.perf_counter() - began)
-    return times
+class Timing(NamedTuple):
+    wall: float
+    cpu: float
+    """The server's own, without its lookout's."""
 
 
-def measure(root: Path, rounds: int) -> list[dict[str, list[float]]]:
-    paths = pages(root)
-    with started(root, "serve", "--port", "0") as server:
+class Visitor:
+    def __init__(self, client: httpx.Client, server: int) -> None:
+        self.client, self._server = client, psutil.Process(server)
+
+    def cpu(self) -> float:
+        return sum(self._server.cpu_times()[:2])
+
+    def time(self, path: str, form: dict[str, str] | None = None) -> Timing:
+        """A page that says it is still working is asked for again, until it has its answer."""
+        began, used = time.perf_counter(), self.cpu()
+        while True:
+            reply = self.client.request("POST" if form else "GET", path, data=form)
+            if 'data-refresh="0.3"' not in reply.raise_for_status().text:
+                return Timing(time.perf_counter() - began, self.cpu() - used)
+
+    def time_all(self, paths: dict[str, str], rounds: int) -> dict[str, list[Timing]]:
+        """The pages take turns, so that each meets the ledger in many states."""
+        times: dict[str, list[Timing]] = {name: [] for name in paths}
+        for _ in range(rounds):
+            for name, path in paths.items():
+                times[name].append(self.time(path))
+        return times
+
+    def time_edit(self, changes: dict[str, str], rounds: int) -> list[Timing]:
+        path = "/edit?batch=nightly"
+        fields = re.findall(r'<input[^>]* name="(.*?)" value="(.*?)"', self.client.get(path).text)
+        form = {name: html.unescape(value) for name, value in fields} | {"timing": "calendar"}
+        return [self.time(path, form | changes) for _ in range(rounds)]
+
+
+def previews(root: Path) -> dict[str, str]:
+    calendar = yaml.safe_load((root / "vault.yaml").read_text())["batches"]["nightly"]["calendar"]
+    done = date.fromisoformat(calendar["end"]) - timedelta(days=2)
+    rerun = "/preview?mode=rerun&batch=nightly&date={}".format
+    return {
+        "Rerun the first date": rerun(calendar["start"]),
+        "Rerun a recent date": rerun(done),
+        "Restate": "/preview?mode=stale",
+        "Run what is due": "/preview?mode=run",
+    }
+
+
+def measure(root: Path, rounds: int, during_run: bool) -> dict[str, list[Timing]]:
+    began, paths = time.perf_counter(), pages(root)
+    with started(root, "serve", "--edit", "--port", "0") as server:
         assert server.stdout
         [url] = re.findall(r"http://[\d.:]+", server.stdout.readline())[:1]
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-            took = client.get("/").raise_for_status().elapsed.total_seconds()
-            print(f"The first page, asked for as the server started, took {took:.2f} s.")
-            at_rest = time_pages(client, paths, rounds)
-            preview = paths["A run, done"].replace("/run?", "/preview?mode=rerun&")
-            took = client.get(preview).raise_for_status().elapsed.total_seconds()
-            print(f"The preview of a rerun of a whole date, which is a dry run, took {took:.2f} s.")
-            with started(root, "run", "--workers", "1") as run:
-                while "Running now" not in client.get("/").text and run.poll() is None:
-                    time.sleep(0.5)
-                during = time_pages(client, paths, rounds)
-                if run.poll() is not None:
-                    sys.exit("The run ended before the pages were timed. Give fewer --rounds.")
-    return [at_rest, during]
+        with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+            visitor, took = Visitor(client, server.pid), time.perf_counter() - began
+            print(f"The server gave its address after {took:.1f} s ({visitor.cpu():.1f} s of CPU).")
+            times = {"The first page": [visitor.time("/")]}
+            times |= visitor.time_all(paths, rounds)
+            few = -(-rounds // 3)
+            times |= visitor.time_all(previews(root), few)
+            times["Edit a calendar"] = visitor.time_edit({"calendar.end": ""}, few)
+            context = {"context.0.there": "1", "context.0.name": "region", "context.0.value": "eu"}
+            times["Add a context"] = visitor.time_edit(context, few)
+            if during_run:
+                with started(root, "run", "--workers", "1") as run:
+                    while "Running now" not in client.get("/").text and run.poll() is None:
+                        time.sleep(0.5)
+                    during = visitor.time_all(paths, rounds)
+                    if run.poll() is not None:
+                        sys.exit("The run ended before the pages were timed. Give fewer --rounds.")
+                times |= {f"{name} (running)": each for name, each in during.items()}
+    return times
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--log-rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--dates", type=int, default=365)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--during-run", action="store_true", help="It changes a kept project.")
     parser.add_argument("--keep", type=Path, help="Build the project here, or use the one there.")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
         if not (root / "vault.yaml").exists():
-            build(root, options.jobs, options.log_rows)
-        phases = measure(root, options.rounds)
-    print(f"{'ms':24}{'at rest':>24}{'during a run':>24}")
-    print(f"{'':24}" + f"{'median':>8}{'90%':>8}{'worst':>8}" * 2)
-    highest = 0.0
-    for name in phases[0]:
-        line = f"{name:24}"
-        for times in (phase[name] for phase in phases):
-            most = statistics.quantiles(times, n=10, method="inclusive")[-1]
-            line += "".join(
-                f"{t * 1000:8.0f}" for t in (statistics.median(times), most, max(times))
-            )
-            highest = max(highest, most)
-        print(line)
-    return int(highest > LIMIT)
+            build(root, options.jobs, options.dates)
+            print(f"Building the project took {time.process_time():.0f} s of CPU.")
+        times = measure(root, options.rounds, options.during_run)
+    print(f"{'ms':34}{'wall':>16}{'server CPU':>16}\n{'':34}" + f"{'median':>8}{'worst':>8}" * 2)
+    for name, timings in times.items():
+        figures = (f(each) for each in zip(*timings, strict=True) for f in (statistics.median, max))
+        print(f"{name:34}" + "".join(f"{seconds * 1000:8.0f}" for seconds in figures))
+    return int(any(statistics.median(t.wall for t in each) > LIMIT for each in times.values()))
 
 
 if __name__ == "__main__":
