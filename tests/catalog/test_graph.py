@@ -1,5 +1,7 @@
 """What the catalog makes of sound definitions."""
 
+from vault_engine.catalog.build import build_catalog
+from vault_engine.catalog.project import read_project
 from vault_engine.catalog.yaml_files import parse_yaml
 
 
@@ -80,3 +82,30 @@ def test_variables_come_from_the_environment_before_dot_env(project, monkeypatch
     project.job("a", "create table t as select {{ params.a }}, {{ params.b }}")
     project.cli("run", expect=0)
     assert project.sql("from t") == [("file", "it's; --")]
+
+
+def test_an_earlier_reading_changes_nothing_in_the_next(project):
+    by_region = "delete from t where r = {{ context.r }}; insert into t select {{ context.r }}"
+    project.job("a", by_region)
+    project.job("b", "create or replace table u as select 1 as n")
+    project.job("c", "insert into v select 1")
+    project.daily(1, {"context": {"r": ["x"]}})
+    earlier = build_catalog(read_project(project.root))
+    project.job("b", "insert into u select 1")
+    project.job("c", "insert into v select 1", repeatable=True)
+    for context in ({"r": ["x", "y"]}, {"r": ["x"], "s": ["y"]}):
+        project.daily(1, {"context": context})
+        both = (build_catalog(read_project(project.root), earlier=e) for e in (earlier, None))
+        quick, fresh = ({job.name: job.traits for job in each.jobs.values()} for each in both)
+        assert quick == fresh != {job.name: job.traits for job in earlier.jobs.values()}
+
+
+def test_a_target_that_is_declared_later_is_not_taken_from_an_earlier_reading(project):
+    two_tables = "insert into t select 1; insert into u select 1"
+    project.daily(1)
+    project.job("a", two_tables, by_date=True, target=["t"])
+    project.job("b", "create or replace table v as from u")
+    earlier = build_catalog(read_project(project.root))
+    project.job("a", two_tables, by_date=True, target=["t", "u"])
+    later = build_catalog(read_project(project.root), earlier=earlier)
+    assert set(later.jobs["a"].traits.dates) == {"main.t", "main.u"}

@@ -9,14 +9,14 @@ from vault_engine.catalog.job_files import JOB_SUFFIXES, definition_files, pytho
 from vault_engine.catalog.project import SETTINGS_FILE, Project
 
 
-def load_catalog(project: Project) -> Catalog:
+def load_catalog(project: Project, earlier: Catalog | None = None) -> Catalog:
     """Never raises for a fault: see `Catalog.problems`.
 
     Live job tables come from their snapshot. Only while that has no rows does it try the
     warehouse, and then without waiting.
     """
     if project.settings.vault is None:
-        return build_catalog(project)
+        return build_catalog(project, earlier=earlier)
     from vault_engine.job_tables.gathering import catalog_with_rows
 
     return catalog_with_rows(project)

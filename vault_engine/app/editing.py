@@ -66,7 +66,7 @@ def preview_edit(vault: Vault, file: SettingsFile, form: BatchForm) -> EditPrevi
     wanted = with_neighbours(wanted, name, group_homes(before), renamed_stages(file.data, form))
     text = rewritten(file.text, wanted)
     project = vault.project
-    edited = load_catalog(read_project(project.root, project.environment, text))
+    edited = load_catalog(read_project(project.root, project.environment, text), before)
     found = EditPreview(text, file.difference(text), edited.batches.get(name), [*edited.problems])
     if found.problems or not found.difference:
         return found
@@ -80,7 +80,9 @@ def preview_edit(vault: Vault, file: SettingsFile, form: BatchForm) -> EditPrevi
         note = f"`environments.{project.environment}` has settings of its own for this batch or"
         found.consequences.append(Consequence(f"{note} these params, and there they still win."))
     for other in sorted({DEFAULT_ENVIRONMENT, *project.settings.environments}):
-        for each in _elsewhere(vault, other, text, name) if other != project.environment else ():
+        for each in (
+            _elsewhere(vault, before, other, text, name) if other != project.environment else ()
+        ):
             found.consequences.append(each._replace(text=f"In `{other}`: {each.text}"))
     return found
 
@@ -112,12 +114,15 @@ def _consequences(
     return consequences(planning, before, name)
 
 
-def _elsewhere(vault: Vault, environment: str, text: str, name: str) -> Iterator[Consequence]:
+def _elsewhere(
+    vault: Vault, here: Catalog, environment: str, text: str, name: str
+) -> Iterator[Consequence]:
     """The file serves every environment, and each has its own record of work."""
     root = vault.project.root
     try:
         project = read_project(root, environment)
-        before, edited = load_catalog(project), load_catalog(read_project(root, environment, text))
+        before = load_catalog(project, here)
+        edited = load_catalog(read_project(root, environment, text), before)
         known = {problem.message for problem in before.problems}
         if new := [problem for problem in edited.problems if problem.message not in known]:
             yield from (Consequence(str(problem), refuses=True) for problem in new)

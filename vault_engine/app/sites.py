@@ -64,6 +64,7 @@ class Site:
         """A run that is going on keeps the vault that it began with."""
         old = self.vault
         new = Vault(old.project.root, old.project.environment, old.clock, served=True)
+        new.earlier = old.catalog if old.has_catalog else old.earlier
         if new.project.problems or new.project.settings.ledger == old.project.settings.ledger:
             new.ledger = old.ledger
             self.last_sound = old if old.has_catalog else self.last_sound

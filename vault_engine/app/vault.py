@@ -50,6 +50,8 @@ class Vault:
         self.clock = clock
         self.listings = RemoteListings(self.project.root, lambda: self.catalog)
         self._catalog: Catalog | None = None
+        self.earlier: Catalog | None = None
+        """A reading from before an edit, which makes the next one quicker."""
         self._stamp: int | None = None
         self._loading = threading.RLock()
 
@@ -70,7 +72,7 @@ class Vault:
             return catalog
         with self._loading:
             if (catalog := self._catalog) is None:
-                stamp, catalog = self._rows_stamp(), load_catalog(self.project)
+                stamp, catalog = self._rows_stamp(), load_catalog(self.project, self.earlier)
                 if catalog.problems and has_live_tables(self.project):
                     # The rows may have been mended since the snapshot.
                     refresh(self.project)
@@ -86,7 +88,7 @@ class Vault:
     def reload(self) -> None:
         """Read the project's files again."""
         self.project = read_project(self.project.root, self.project.environment)
-        self._catalog = None
+        self.earlier, self._catalog = self._catalog, None
         self._forget_hooks()
 
     def refresh(self) -> str | None:
@@ -179,7 +181,7 @@ class Vault:
             if pending:
                 with self.ledger.write() as connection:
                     rename_jobs(connection, catalog)
-        self._catalog, self._stamp = catalog, stamp
+        self._catalog, self._stamp, self.earlier = catalog, stamp, None
         if self.project.settings.vault:
             self._forget_hooks()
 

@@ -32,13 +32,22 @@ from vault_engine.sql.names import table_name
 
 
 def build_catalog(
-    project: Project, more_drafts: Iterable[JobDraft] = (), *, with_files: bool = True
+    project: Project,
+    more_drafts: Iterable[JobDraft] = (),
+    *,
+    with_files: bool = True,
+    earlier: Catalog | None = None,
 ) -> Catalog:
-    """Reads and checks a project. Its faults are not raised, but kept in `Catalog.problems`."""
+    """Reads and checks a project. Its faults are not raised, but kept in `Catalog.problems`.
+
+    An `earlier` reading of the project saves time, and changes nothing in the result.
+    """
     problems = list(project.problems)
     files = read_job_files(project.root, problems) if with_files else ()
     drafts = _by_name([*files, *more_drafts], problems)
-    cache = ScriptCache(project.state_dir / "cache" / "sql.json")
+    cache = ScriptCache(
+        project.state_dir / "cache" / "sql.json", earlier.scripts if earlier else None
+    )
     setup = _read_setup(project, cache, problems)
     functions = {name: reads for each in setup.values() for name, reads in each.functions.items()}
     context = replace(project.sql_context, functions=functions)
@@ -51,7 +60,8 @@ def build_catalog(
     setup_views = {name: reads for script in setup.values() for name, reads in script.views.items()}
     job_views = {name: reads for script in scripts.values() for name, reads in script.views.items()}
     only_in_setup = frozenset(setup_views.keys() - job_views.keys())
-    builder = JobBuilder(project, layout, setup_views | job_views, only_in_setup, problems)
+    known = (earlier.jobs, earlier.batches) if earlier else ({}, {})
+    builder = JobBuilder(project, layout, setup_views | job_views, only_in_setup, problems, *known)
     jobs = {name: builder.build(draft, scripts.get(name)) for name, draft in drafts.items()}
     jobs = _keep_tables_that_others_read(jobs, scripts)
     if project.sql_context.dialect.stages:
@@ -81,6 +91,7 @@ def build_catalog(
             for name, job in jobs.items()
             for problem in unresolved_problems(job, drafts[name])
         ),
+        cache.scripts,
     )
     more = [*deadline_problems(catalog), *check_problems(catalog), *hub_problems(catalog)]
     more += wait_problems(catalog) if layout.sound else ()

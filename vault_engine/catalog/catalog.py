@@ -1,7 +1,7 @@
 """The catalog: everything that a project defines."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 
@@ -11,6 +11,7 @@ from vault_engine.catalog.model import Batch, Graph, Job, SetupFile, Stage, Swit
 from vault_engine.catalog.project import Project
 from vault_engine.common.errors import Problem, ProjectError, Refusal, suggest
 from vault_engine.common.graphs import reachable
+from vault_engine.sql.model import Script
 from vault_engine.sql.names import table_name
 
 
@@ -29,6 +30,8 @@ class Catalog:
     problems: tuple[Problem, ...]
     unresolved: tuple[Problem, ...]
     """The problems that leave the graph good enough to show."""
+    scripts: Mapping[str, Script] = field(default_factory=dict, repr=False)
+    """By their key in the cache, for the next reading of the project."""
 
     def require_valid(self) -> "Catalog":
         if self.problems:

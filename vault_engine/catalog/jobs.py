@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from vault_engine.catalog.batches import Layout
@@ -34,6 +35,8 @@ class JobBuilder:
     views: Mapping[str, frozenset[str]]
     setup_views: frozenset[str]
     problems: list[Problem]
+    earlier_jobs: Mapping[str, Job]
+    earlier_batches: Mapping[str, Batch]
 
     def build(self, draft: JobDraft, script: Script | None) -> Job:
         settings = self._inherit(draft)
@@ -77,7 +80,18 @@ class JobBuilder:
             only_views=bool(targets) and all(name in self.views for name in targets),
             dated_file=bool(draft.load and _names_in(draft.load.load) & DATE_PLACEHOLDERS),
         )
+        if (known := self.earlier_jobs.get(job.name)) and self._has_traits_of(job, known):
+            return replace(job, traits=known.traits)
         return with_traits(job, self.layout.batches[batch])
+
+    def _has_traits_of(self, job: Job, known: Job) -> bool:
+        """Whether `with_traits` would be given the same for both SQL jobs."""
+        if job.settings.by_date:
+            return False  # Its traits then follow its targets, to which other jobs can add.
+        given = attrgetter("kind", "statements", "settings.by_date", "settings.repeatable")
+        now, then = self.layout.batches[job.batch], self.earlier_batches[known.batch]
+        same_columns = now.settings.context.keys() == then.settings.context.keys()
+        return bool(job.statements) and same_columns and given(job) == given(known)
 
     def _inherit(self, draft: JobDraft) -> JobSettings:
         """The job's own settings, over those of its group, over the project's `defaults`."""

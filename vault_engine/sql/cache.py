@@ -1,7 +1,7 @@
 """Keeps what was learnt about each script, by content, so that unchanged SQL is not parsed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -75,10 +75,20 @@ class TextCache:
 class ScriptCache(TextCache):
     """Reads scripts, and parses only those that it has not seen."""
 
+    def __init__(self, path: Path | None, at_hand: Mapping[str, Script] | None = None) -> None:
+        """`at_hand` is the `scripts` of an earlier reading, which need not even be decoded."""
+        super().__init__(path)
+        self._at_hand = at_hand or {}
+        self.scripts: dict[str, Script] = {}
+
     def read(self, parts: Sequence[SqlPart], context: SqlContext) -> Script:
         key = _key(parts, context)
+        self.scripts[key] = script = self._read(key, parts, context)
+        return script
+
+    def _read(self, key: str, parts: Sequence[SqlPart], context: SqlContext) -> Script:
         if entry := self.get(key):
-            return _decode(entry)
+            return self._at_hand.get(key) or _decode(entry)
         from vault_engine.sql.script import read_script
 
         script = read_script(parts, context)
