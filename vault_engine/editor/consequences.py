@@ -41,7 +41,7 @@ def consequences(planning: Planning, before: Catalog, name: str) -> list[Consequ
         if moves_work and leases.running_jobs(transaction, planning.clock(), timeout):
             text = "This renames or moves work while a run is going on. Let it end first."
             return [Consequence(text, refuses=True)]
-    with session.reading() as (_, view):
+    with session.reading(with_attempts=False) as (_, view):
         batch, old = catalog.batches[name], before.batches.get(name)
         runs = view.state.runs_after(name, -FOREVER)
         recorded = [run for run in runs if run.opened_at != view.now or run.closed_once]

@@ -155,8 +155,11 @@ class PlanningSession:
         self._scope = self.view.scope
 
     @contextmanager
-    def reading(self) -> Iterator[tuple[Transaction, View]]:
-        """The state as a run would find it now. Nothing that is done to the view is saved."""
+    def reading(self, *, with_attempts: bool = True) -> Iterator[tuple[Transaction, View]]:
+        """The state as a run would find it now. Nothing that is done to the view is saved.
+
+        Whoever reads only the view can do without attempts following the jobs that have moved.
+        """
         try:
             with self._planning.ledger.read() as connection:
                 renames = self._find_renames(connection, self._planning.catalog())
@@ -166,7 +169,7 @@ class PlanningSession:
                     return
             # Work that has yet to follow its jobs does so for this look alone.
             with suppress(_RollBack), self._planning.ledger.write() as connection:
-                rename_jobs(connection, self._planning.catalog())
+                rename_jobs(connection, self._planning.catalog(), with_attempts=with_attempts)
                 self._refresh(connection, lock=False, catch_up=True)
                 yield connection, self.view
                 raise _RollBack

@@ -1,11 +1,10 @@
 """Takes the work of jobs that have moved to another batch, or been split, to their new cells."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from vault_engine.catalog.calendars import Period
 from vault_engine.catalog.catalog import Catalog
@@ -36,8 +35,13 @@ def share_dates(db: Transaction, job: Job, source: str, revision: int) -> None:
     db.execute(update(checkpoints).where(own).filter_by(job=source).values(job=job.name))
 
 
-def relocate(db: Transaction, catalog: Catalog, relocation: Relocation, revision: int) -> None:
-    _Mover(db, catalog, relocation, revision).move()
+def relocate(
+    db: Transaction, catalog: Catalog, relocation: Relocation, revision: int, *, with_attempts: bool
+) -> None:
+    mover = _Mover(db, catalog, relocation, revision)
+    mover.move()
+    if with_attempts:
+        mover.move_attempts()
 
 
 class _Mover:
@@ -70,11 +74,11 @@ class _Mover:
             return  # An event's work belongs to that event.
         left: dict[str, list[tuple[BatchRun, Cell]]] = defaultdict(list)
         for run in runs:
+            if period := self._period_for(run):
+                self._transfer(run, period)
+                continue
             query = select(t.cells).filter_by(run_id=run.id).where(t.cells.c.job.in_(plan.jobs))
             rows = {row.job: row for row in db.execute(query)}
-            if period := self._period_for(run):
-                self._transfer(run, period, rows.values())
-                continue
             for job in plan.jobs:
                 default = ABSENT if run.closed_once else UNTOUCHED
                 left[job].append((run, cell_of(rows[job]) if job in rows else default))
@@ -84,6 +88,18 @@ class _Mover:
         self._welcome_new_jobs()
         if plan.source not in self.catalog.batches:
             db.execute(update(t.runs).filter_by(batch=plan.source).values(active=False, stale=0))
+
+    def move_attempts(self) -> None:
+        own = select(t.attempts.c.id, t.attempts.c.run_id).where(
+            t.attempts.c.job.in_(self.plan.jobs)
+        )
+        moved = [
+            {"number": number, "run_id": to.id, "batch": to.batch, "context": to.context}
+            for number, run_id in self.db.execute(own)
+            if (to := self.places.get(run_id))
+        ]
+        if moved:
+            self.db.execute(update(t.attempts).filter_by(id=bindparam("number")), moved)
 
     def _runs(self, batch: str) -> list[BatchRun]:
         runs = read_batch_runs(self.db, t.runs.c.batch == batch)
@@ -124,17 +140,16 @@ class _Mover:
         upsert(self.db, t.runs, [asdict(run) | {"active": True, "revision": self.revision}])
         return run
 
-    def _transfer(self, run: BatchRun, period: Period, cells: Iterable[Any]) -> None:
+    def _transfer(self, run: BatchRun, period: Period) -> None:
         db, jobs = self.db, self.plan.jobs
         to = self.places[run.id] = self._place(period, self.plan.contexts[run.context], run)
         self.came_from[to.id] = run.at
         stamp = {"run_id": to.id, "revision": self.revision}
-        db.execute(delete(t.cells).filter_by(run_id=run.id).where(t.cells.c.job.in_(jobs)))
-        upsert(db, t.cells, [{**row._mapping, **stamp} for row in cells])
-        for table, values in (
-            (t.attempts, {"run_id": to.id, "batch": to.batch, "context": to.context}),
-            (checkpoints, stamp | {"at": to.at}),
-        ):
+        if to.id != run.id:
+            moving = select(t.cells.c.job).filter_by(run_id=run.id).where(t.cells.c.job.in_(jobs))
+            in_the_way = t.cells.c.job.in_(moving.correlate(None))
+            db.execute(delete(t.cells).filter_by(run_id=to.id).where(in_the_way))
+        for table, values in ((t.cells, stamp), (checkpoints, stamp | {"at": to.at})):
             own = update(table).filter_by(run_id=run.id).where(table.c.job.in_(jobs))
             db.execute(own.values(values))
         if run.stale or run.status != "SUCCESS":

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, case, delete, func, select, true, update
+from sqlalchemy import Column, ColumnElement, Table, case, delete, func, select, true, update
 
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.ledger.copy_store import require_whole_copy
@@ -33,7 +33,7 @@ _BY_JOB = (
     file_arrivals,
     checkpoints,
 )
-_BY_BATCH = (t.runs, t.superseded_runs, t.heads, t.attempts)
+_BY_BATCH = {t.runs, t.superseded_runs, t.heads, t.attempts}
 _JOB_CONTROLS = (Control.JOB_SWITCH, Control.STATEMENT_SWITCH, Control.PRIORITISED, Control.COVERED)
 _BATCH_CONTROLS = (Control.OPENED_THROUGH, Control.LAST_TICK)
 _READ_DIGEST = select(t.controls.c.value).filter_by(kind=Control.DEFINITIONS, name=DIGEST)
@@ -52,8 +52,11 @@ def pending_renames(transaction: Transaction, catalog: Catalog) -> bool:
     return plan is not None and plan.declared
 
 
-def rename_jobs(transaction: Transaction, catalog: Catalog) -> None:
-    """Takes in the definitions, and carries all state to the names and places that it now has."""
+def rename_jobs(transaction: Transaction, catalog: Catalog, *, with_attempts: bool = True) -> None:
+    """Takes in the definitions, and carries all state to the names and places that it now has.
+
+    Attempts and log rows may be left behind only in a transaction that is rolled back.
+    """
     number = transaction.execute(select(t.revision.c.number).with_for_update()).scalar_one() + 1
     if (plan := find_renames(transaction, catalog)) is None:
         return
@@ -63,26 +66,29 @@ def rename_jobs(transaction: Transaction, catalog: Catalog) -> None:
         # The last replay's journal has the old names, and can no longer be reversed.
         transaction.execute(delete(journal))
         transaction.execute(delete(t.controls).filter_by(kind=Control.LAST_REPLAY))
-        _move_work(transaction, catalog, plan, number)
+        _move_work(transaction, catalog, plan, number, with_attempts)
     write_controls(transaction, plan.controls)
 
 
-def _move_work(db: Transaction, catalog: Catalog, plan: Renames, revision: int) -> None:
+def _move_work(
+    db: Transaction, catalog: Catalog, plan: Renames, revision: int, with_attempts: bool
+) -> None:
     for table in _BY_JOB:
         _rename(db, table.c.job, plan.jobs)
     _rename(db, t.controls.c.name, plan.jobs, t.controls.c.kind.in_(_JOB_CONTROLS))
     for name, source in plan.splits.items():
         share_dates(db, catalog.jobs[name], source, revision)
-    for table in _BY_BATCH:
+    passed_over = () if with_attempts else (t.attempts, t.statement_log)
+    for table in _BY_BATCH.difference(passed_over):
         _rename(db, table.c.batch, plan.batches, keeps_rows=True)
     _rename(db, events.c.name, plan.batches, keeps_rows=True)
     _rename(db, t.controls.c.name, plan.batches, t.controls.c.kind.in_(_BATCH_CONTROLS))
     for batch, keys in plan.contexts.items():
-        _rename_contexts(db, batch, keys)
+        _rename_contexts(db, batch, keys, passed_over)
     for batch, names in plan.stages.items():
         _rename_stages(db, batch, names)
     for relocation in plan.relocations:
-        relocate(db, catalog, relocation, revision)
+        relocate(db, catalog, relocation, revision, with_attempts=with_attempts)
     changed_by_setup = select(checkpoints.c.name, checkpoints.c.setup)
     for name, files in db.execute(changed_by_setup).all() if plan.setup else ():
         if (now := [plan.setup.get(file, file) for file in files]) != files:
@@ -110,14 +116,16 @@ def _rename(
             db.execute(renaming.values({column: case(some, value=column)}))
 
 
-def _rename_contexts(db: Transaction, batch: str, keys: Mapping[str, str]) -> None:
+def _rename_contexts(
+    db: Transaction, batch: str, keys: Mapping[str, str], passed_over: Collection[Table]
+) -> None:
     jobs = list(db.scalars(select(t.heads.c.job).filter_by(batch=batch).distinct()))
     # A context that had the name before keeps its record, under a key that no batch can have.
     earlier = {key: f"{key}|{db.scalar(select(t.revision.c.number))}" for key in keys.values()}
     for names in (earlier, keys):
-        for table in _BY_BATCH:
+        for table in _BY_BATCH.difference(passed_over):
             _rename(db, table.c.context, names, table.c.batch == batch, keeps_rows=True)
-        for table in (t.watches, t.statement_log, file_arrivals):
+        for table in {t.watches, t.statement_log, file_arrivals}.difference(passed_over):
             _rename(db, table.c.context, names, table.c.job.in_(jobs), keeps_rows=True)
     controls, changes = read_controls(db), {}
     if opened := controls.get(Control.OPENED_THROUGH, {}).get(batch):
