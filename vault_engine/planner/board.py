@@ -48,13 +48,16 @@ class StageTally:
         self.owed: dict[str, None] = {}
         """In the catalog's order, until a job is reopened."""
         self.failed: set[str] = set()
+        self.stale: set[str] = set()
         self.counts: Counter[Status] = Counter()
         self.inexact = 0
 
     def count(self, job: str, cell: Cell, step: int) -> None:
         self.counts[cell.status] += step
         self.inexact += step * bool(cell.inexact)
-        if cell.owed and cell.failed:
+        if cell.status is Status.STALE:
+            (self.stale.add if step > 0 else self.stale.discard)(job)
+        elif cell.failed and cell.owed:
             (self.failed.add if step > 0 else self.failed.discard)(job)
 
     @property
@@ -139,6 +142,8 @@ class Board:
                 _remove(self._open_stages[run.batch, run.context, job.stage], run)
         if old.status is Status.RUNNING:
             self.running[name].remove(run)
+            if not self.running[name]:
+                del self.running[name]
         if cell.status is Status.RUNNING:
             self.running[name].append(run)
         self.changed_lanes.add((name, run.context))

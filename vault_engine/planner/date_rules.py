@@ -97,7 +97,8 @@ def _still_using(view: View, table: TableShape, holder: BatchRun) -> tuple[Job, 
 
 def overlap_waits(view: View, job: Job, run: BatchRun) -> Iterator[Wait]:
     """No table is written by two jobs at once, or read while its rows are being replaced."""
-    running = view.board.running
+    if not (running := view.board.running):
+        return
     for name in (*job.targets, *job.scratch):
         others = view.shapes.scratch_users.get(name) or view.shapes.table(name).writers
         for other in others:

@@ -51,6 +51,7 @@ class Planner:
         self._priorities = Priorities(view)
         self._waiters: dict[Lane, set[Lane]] = defaultdict(set)
         self._on_the_outside: set[Lane] = set()
+        self._on_moving_tables: set[Lane] = set()
         self._turns: dict[tuple[str, float], TurnQueue] = defaultdict(TurnQueue)
         self._ready_for_turn: dict[tuple[str, float], set[Lane]] = defaultdict(set)
         self._turn_of: dict[Lane, tuple[str, float]] = {}
@@ -106,7 +107,10 @@ class Planner:
     def prepared(self, work: Work, arrival: Arrival, *, cancelled: bool = False) -> Work | None:
         """Takes the outcome of the work's `moves`. Returns the work if it may now begin."""
         begun = starting.prepared(self.view, work, arrival, cancelled=cancelled)
-        self.look_outside()
+        if arrival.out_of_reach:
+            self.look_outside()
+        for lane in self._on_moving_tables:
+            self._wake(lane)
         return begun
 
     def errand(self, owner: str, *, idle: bool) -> Errand | None:
@@ -183,6 +187,7 @@ class Planner:
                 before = self.standings.pop(lane, None)
                 self._wake(lane)
                 if not (before and self._has_only_started(before)):
+                    self._pass_on_stage_waiters(lane, before)
                     self._wake_waiters(lane)
             if not self._due and not self._pass_turns():
                 return
@@ -221,6 +226,32 @@ class Planner:
         cell = self.board.cell(before.job.name, before.run)
         return before.wait is None and cell.status is Status.RUNNING
 
+    def _pass_on_stage_waiters(self, lane: Lane, before: Standing | None) -> None:
+        """Those who waited for its stage wait for another of its jobs, without being judged anew.
+
+        A whole later stage would otherwise be judged each time that the job it waits for ends.
+        """
+        if before is None or not self._waiters.get(lane):
+            return
+        run, tally = before.run, self.board.tallies(before.run)[before.job.stage]
+        succeeded = self.board.cell(lane[0], run).status is Status.SUCCESS
+        if not succeeded or tally.failed or not tally.owed:
+            return
+        heir = (next(reversed(tally.owed)), lane[1])
+        theirs = self.standings.get(heir)
+        if theirs is None or theirs.stuck or self.view.shapes.is_dispensable(theirs.job):
+            return
+        stage = self.view.catalog.stage_of(before.job).name
+        was = reasons.StageUnfinished(stage, lane[0])
+        wait = Wait(Cause.STAGE, reasons.StageUnfinished(stage, heir[0]), on=heir)
+        for waiter in list(self._waiters[lane]):
+            standing = self.standings.get(waiter)
+            reason = standing and standing.run is run and standing.wait and standing.wait.reason
+            if standing and type(reason) is type(was) and reason == was and not standing.stuck:
+                standing.wait = wait
+                self._waiters[lane].remove(waiter)
+                self._waiters[heir].add(waiter)
+
     def _wake_waiters(self, lane: Lane) -> None:
         for waiter in self._waiters.pop(lane, ()):
             self._wake(waiter)
@@ -228,6 +259,7 @@ class Planner:
     def _judge(self, lane: Lane, *, requeue: bool = True) -> None:
         before = self.standings.pop(lane, None)
         self._on_the_outside.discard(lane)
+        self._on_moving_tables.discard(lane)
         if turn := self._turn_of.pop(lane, None):
             self._turns[turn].discard(lane)
             self._ready_for_turn[turn].discard(lane)
@@ -254,6 +286,8 @@ class Planner:
             self._waiters[wait.on].add(lane)
         if wait.on is None or job.settings.give_up_after is not None:
             self._on_the_outside.add(lane)
+        if wait.cause is Cause.REFUSED or isinstance(wait.reason, reasons.TableMoving):
+            self._on_moving_tables.add(lane)
         if wait.cause is Cause.FAILED and (
             self.view.catalog.stage_of(job).partial or self.view.batch(run).event
         ):

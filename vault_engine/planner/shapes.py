@@ -52,15 +52,15 @@ class TableShape:
     out_of_reach: bool = False
     """Its rows cannot be copied and put back."""
 
-    @property
+    @cached_property
     def whole(self) -> bool:
         return self.keeping is Keeping.WHOLE
 
-    @property
+    @cached_property
     def by_date(self) -> bool:
         return self.keeping is Keeping.BY_DATE
 
-    @property
+    @cached_property
     def carried(self) -> bool:
         return self.keeping is Keeping.CARRIED
 
@@ -155,23 +155,27 @@ class Shapes:
         self._outside = outside
         self._out_of_reach = out_of_reach
         self._tables: dict[str, TableShape] = {}
-        self._tracked: dict[str, tuple[str, ...]] = {}
-        self._written: dict[str, list[TableShape]] = {}
+        # Not by name: work that is under way may bring a job as an earlier catalog had it.
+        self._tracked: dict[Job, tuple[str, ...]] = {}
+        self._targets: dict[Job, list[TableShape]] = {}
+        self._sources: dict[Job, list[TableShape]] = {}
+        self._written: dict[Job, list[TableShape]] = {}
 
     def table(self, name: str) -> TableShape:
-        if name not in self._tables:
-            self._tables[name] = self._describe(name)
-        return self._tables[name]
+        return self._tables.get(name) or self._tables.setdefault(name, self._describe(name))
 
     def targets(self, job: Job) -> list[TableShape]:
-        return [self.table(name) for name in job.targets]
+        if job not in self._targets:
+            self._targets[job] = [self.table(name) for name in job.targets]
+        return self._targets[job]
 
     def written(self, job: Job) -> list[TableShape]:
         """Its targets, and the other tables in which it carries something from date to date."""
-        if job.name not in self._written:
-            hidden = (name for name in sorted(job.scratch) if job in self._hiders.get(name, ()))
-            self._written[job.name] = [*self.targets(job), *map(self.table, hidden)]
-        return self._written[job.name]
+        if job not in self._written:
+            own = self.catalog.jobs.get(job.name)
+            hidden = (name for name in sorted(job.scratch) if own in self._hiders.get(name, ()))
+            self._written[job] = [*self.targets(job), *map(self.table, hidden)]
+        return self._written[job]
 
     def left_by(self, job: Job) -> Sequence[TableShape]:
         """What it hands over to other jobs outside its tables."""
@@ -218,7 +222,10 @@ class Shapes:
         return by_commands or any(effect.detail is Detail.VIEW for effect in table.effects)
 
     def written_sources(self, job: Job) -> list[TableShape]:
-        return [self.table(name) for name in job.sources if name in self.catalog.graph.writers]
+        if job not in self._sources:
+            written = self.catalog.graph.writers
+            self._sources[job] = [self.table(name) for name in job.sources if name in written]
+        return self._sources[job]
 
     def lagged(self, job: Job) -> list[TableShape]:
         """The tables that it reads before they are written for the date, further downstream."""
@@ -229,9 +236,9 @@ class Shapes:
         return self.written_sources(job) + (self.lagged(job) if job.ignored else [])
 
     def tracked(self, job: Job) -> tuple[str, ...]:
-        if job.name not in self._tracked:
-            self._tracked[job.name] = tuple(filter(self.catalog.is_tracked, job.sources))
-        return self._tracked[job.name]
+        if job not in self._tracked:
+            self._tracked[job] = tuple(filter(self.catalog.is_tracked, job.sources))
+        return self._tracked[job]
 
     def required(self, job: Job) -> list[str]:
         return [name for name in self.tracked(job) if job.sources[name].required]

@@ -104,16 +104,15 @@ def restate(view: View, runs: Iterable[BatchRun]) -> None:
     """Rerun stale work on open dates, and on closed ones with `rerun: auto`, where it is safe."""
     for run in sorted(runs, key=lambda run: run.end):
         batch = view.batch(run)
-        stale = any(tally.counts[Status.STALE] for tally in view.board.tallies(run))
-        for job in view.catalog.jobs_by_batch[run.batch] if stale and batch.calendar else ():
-            cell = view.board.cell(job.name, run)
-            allowed = not run.closed_once or batch.stages[job.stage].rerun == "auto"
-            if (
-                cell.status is Status.STALE
-                and allowed
-                and not cell.held
-                and not stale_source(view, job, run)
-            ):
+        stale = [
+            name
+            for stage, tally in zip(batch.stages, view.board.tallies(run), strict=True)
+            if batch.calendar and (not run.closed_once or stage.rerun == "auto")
+            for name in tally.stale
+        ]
+        for name in sorted(stale, key=view.catalog.graph.rank.__getitem__):
+            job, cell = view.jobs[name], view.board.cell(name, run)
+            if cell.status is Status.STALE and not (cell.held or stale_source(view, job, run)):
                 with suppress(Refusal):
                     replay = plan_replay(view, [ReplayStep(job, run, Redo.RERUN)])
                     if not replay.drops_files:

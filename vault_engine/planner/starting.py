@@ -73,7 +73,7 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
             if table.history or journal.table_before(view, table.name)
         ),
         leftovers=work_tables.leftovers(view, job),
-        date_checks=tuple(_date_checks(view, job, run, running)),
+        date_checks=() if view.is_rehearsal else tuple(_date_checks(view, job, run, running)),
         carried=frozenset(table.name for table in written if table.carried),
         starts_afresh=view.shapes.starts_afresh(job),
         trusts_log=bool(cell.recovered_on) and cell.recovered_on == digest(sorted(inputs.items())),

@@ -1,6 +1,7 @@
 """Everything that a rule looks at."""
 
 from collections.abc import Container, Mapping
+from functools import lru_cache
 
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.catalog.jobs import digest
@@ -30,6 +31,8 @@ class View:
         self.landing = landing
         self.now = now
         self.scope = Scope()
+        self.is_rehearsal = False
+        """No job will really run, so its work needs no SQL."""
         self.board = Board(self.catalog, state)
         self.forget_shapes()
         self.coverage = Coverage(self.board)
@@ -59,7 +62,7 @@ class View:
         """After a run has shown a table to be kept otherwise than its jobs' SQL suggests."""
         strays, outside = map(self.state.controls, (Control.STRAY_ROWS, Control.NOT_A_TABLE))
         unreached = self.state.controls(Control.OUT_OF_REACH)
-        self.shapes = Shapes(self.catalog, set(strays), set(outside), set(unreached))
+        self.shapes = _shapes(self.catalog, *map(frozenset, (strays, outside, unreached)))
 
     @property
     def too_large(self) -> Container[str]:
@@ -165,6 +168,12 @@ class View:
         files = sorted(self.sight(job, run).stats.items()) if job.load else None
         inputs = sorted(self.inputs(job, run).items())
         return digest(definition_key(job), inputs, files, *job.settings.checks)
+
+
+@lru_cache(maxsize=2)
+def _shapes(catalog: Catalog, *tables: frozenset[str]) -> Shapes:
+    """A server makes many views of one catalog, and each would work out the same shapes."""
+    return Shapes(catalog, *tables)
 
 
 def definition_key(job: Job) -> tuple[str, list[int]]:

@@ -148,6 +148,8 @@ def state_from(row: Any) -> TableState:
 
 
 def away_from(row: Any) -> Away:
+    if isinstance(row, Away):  # It has not been through the ledger yet.
+        return row
     state, saves, shows, *rest = row
     keeps = tuple(Keep(name, most, tuple(digests), home) for name, most, digests, home in saves)
     away = Away(state_from(state), keeps, shows and state_from(shows), *rest)
