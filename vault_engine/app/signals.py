@@ -1,13 +1,10 @@
 """Wires flags, events and run requests to an open project."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 from vault_engine.access.callers import Caller
 from vault_engine.app.vault import Vault
-from vault_engine.catalog.project import Project
 from vault_engine.planner.proposals import Proposal
 from vault_engine.planner.selection import Selection
 from vault_engine.runner.cancellation import Cancellation
@@ -15,7 +12,6 @@ from vault_engine.signals import run_requests
 from vault_engine.signals.events import StepOutputs
 from vault_engine.signals.intake import SignalIntake
 from vault_engine.signals.run_requests import ClaimedRequest, RequestQueue
-from vault_engine.warehouse.base import Warehouse, WarehouseBusy
 from vault_engine.warehouse.opening import Opener, open_warehouse
 
 
@@ -46,23 +42,13 @@ def carry_out(
     vault: Vault, claim: ClaimedRequest, stop: Cancellation, opener: Opener = open_warehouse
 ) -> None:
     queue = _queue(vault)
-
-    def open_unless_overruled(
-        project: Project, waiting: Callable[[WarehouseBusy], None]
-    ) -> Warehouse:
-        with ExitStack() as on_refusal:
-            warehouse = on_refusal.enter_context(closing(opener(project, waiting)))
-            queue.check_not_overruled(claim)
-            on_refusal.pop_all()
-        return warehouse
-
     queue.carry_out(
         claim,
         partial(
             vault.run,
             claim.selection,
             stop=stop,
-            opener=open_unless_overruled,
+            opener=opener,
             owner=claim.owner,
             instead=claim.go_back if claim.proposal.undo else None,
             around_plan=partial(queue.planned, claim),

@@ -206,7 +206,13 @@ class RequestQueue:
     def planned(
         self, claim: ClaimedRequest, transaction: Transaction, view: View
     ) -> Iterator[None]:
-        """Around its run's planning: refuses a plan that was not the one previewed."""
+        """Around its run's planning: refuses work that was stopped since, or was not previewed.
+
+        A stop takes the same lock, so it comes either before this check or after the plan.
+        """
+        request = request_store.numbered(transaction, claim.request_id)
+        if request and request.report and "error" in request.report:
+            raise Refusal(request.report["error"])
         plan_key, attempt = PlanKey(view), view.state.counters.get("attempt", 0)
         yield
         if claim.begun:
@@ -216,13 +222,6 @@ class RequestQueue:
             plan_key.check(claim.proposal.previewed)
             begun = _begun(view, attempt, plan_key.replay_before)
         _add_to_report(transaction, claim.request_id, {"begun": begun})
-
-    def check_not_overruled(self, claim: ClaimedRequest) -> None:
-        """Refuses if its work was stopped while it waited for the warehouse."""
-        with self._ledger.read() as transaction:
-            request = request_store.numbered(transaction, claim.request_id)
-        if request and request.report and "error" in request.report:
-            raise Refusal(request.report["error"])
 
     def _renew(self, claim: ClaimedRequest) -> None:
         with suppress(VaultError), writing(self._ledger) as transaction:
