@@ -5,7 +5,8 @@
 The last nights are played through the planner with made-up durations, and the earlier ones are
 copies of the first of them. One night has failures, and one stale work. The server is
 `qvault serve --edit`. `--during-run` times the pages again beside a real `qvault run`.
-The exit status is 1 if the first page, or the median of any other, takes over a second.
+The exit status is 1 if the first page, or the median of any other, takes over a second. A large
+preview shows its plan first; the time until it has been played through has a row of its own.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime, timedelta
@@ -39,6 +41,7 @@ from vault_engine.planner.work import Result, Work
 from vault_engine.runner.task import input_key
 
 LIMIT = 1.0
+REHEARSED = ", played through"
 PLAYED = 3
 LOGGED = 30
 """The nights for which the ledger has the statement log."""
@@ -214,6 +217,8 @@ def pages(root: Path) -> dict[str, str]:
         "Hub": "/hub",
         "Portal": "/portal",
         "Audit": "/audit",
+        "Restate": "/restate",
+        "A table": "/table?name=fact.t2",
         "The editor": "/edit?batch=nightly",
     }
 
@@ -241,27 +246,33 @@ class Visitor:
     def cpu(self) -> float:
         return sum(self._server.cpu_times()[:2])
 
-    def time(self, path: str, form: dict[str, str] | None = None) -> Timing:
-        """A page that says it is still working is asked for again, until it has its answer."""
-        began, used = time.perf_counter(), self.cpu()
+    def time(self, path: str, form: dict[str, str] | None = None) -> list[Timing]:
+        """Until the first reply with an answer in it and, if that is a draft, until the last."""
+        began, used, found = time.perf_counter(), self.cpu(), []
         while True:
-            reply = self.client.request("POST" if form else "GET", path, data=form)
-            if 'data-refresh="0.3"' not in reply.raise_for_status().text:
-                return Timing(time.perf_counter() - began, self.cpu() - used)
+            page = self.client.request("POST" if form else "GET", path, data=form)
+            working = 'id="working"' in page.raise_for_status().text
+            if not working or ('id="facts"' in page.text and not found):
+                found.append(Timing(time.perf_counter() - began, self.cpu() - used))
+            if not working:
+                return found
 
     def time_all(self, paths: dict[str, str], rounds: int) -> dict[str, list[Timing]]:
         """The pages take turns, so that each meets the ledger in many states."""
-        times: dict[str, list[Timing]] = {name: [] for name in paths}
+        times: dict[str, list[Timing]] = defaultdict(list)
         for _ in range(rounds):
             for name, path in paths.items():
-                times[name].append(self.time(path))
+                first, *rehearsed = self.time(path)
+                times[name].append(first)
+                for timing in rehearsed:
+                    times[name + REHEARSED].append(timing)
         return times
 
     def time_edit(self, changes: dict[str, str], rounds: int) -> list[Timing]:
         path = "/edit?batch=nightly"
         fields = re.findall(r'<input[^>]* name="(.*?)" value="(.*?)"', self.client.get(path).text)
         form = {name: html.unescape(value) for name, value in fields} | {"timing": "calendar"}
-        return [self.time(path, form | changes) for _ in range(rounds)]
+        return [self.time(path, form | changes)[0] for _ in range(rounds)]
 
 
 def previews(root: Path) -> dict[str, str]:
@@ -271,7 +282,8 @@ def previews(root: Path) -> dict[str, str]:
     return {
         "Rerun the first date": rerun(calendar["start"]),
         "Rerun a recent date": rerun(done),
-        "Restate": "/preview?mode=stale",
+        "Restate what is stale": "/preview?mode=stale",
+        "Undo a date": f"/preview?mode=undo&date={done}",
         "Run what is due": "/preview?mode=run",
     }
 
@@ -284,7 +296,7 @@ def measure(root: Path, rounds: int, during_run: bool) -> dict[str, list[Timing]
         with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
             visitor, took = Visitor(client, server.pid), time.perf_counter() - began
             print(f"The server gave its address after {took:.1f} s ({visitor.cpu():.1f} s of CPU).")
-            times = {"The first page": [visitor.time("/")]}
+            times = {"The first page": visitor.time("/")}
             times |= visitor.time_all(paths, rounds)
             few = -(-rounds // 3)
             times |= visitor.time_all(previews(root), few)
@@ -316,11 +328,12 @@ def main() -> int:
             build(root, options.jobs, options.dates)
             print(f"Building the project took {time.process_time():.0f} s of CPU.")
         times = measure(root, options.rounds, options.during_run)
-    print(f"{'ms':34}{'wall':>16}{'server CPU':>16}\n{'':34}" + f"{'median':>8}{'worst':>8}" * 2)
+    print(f"{'ms':40}{'wall':>16}{'server CPU':>16}\n{'':40}" + f"{'median':>8}{'worst':>8}" * 2)
     for name, timings in times.items():
         figures = (f(each) for each in zip(*timings, strict=True) for f in (statistics.median, max))
-        print(f"{name:34}" + "".join(f"{seconds * 1000:8.0f}" for seconds in figures))
-    return int(any(statistics.median(t.wall for t in each) > LIMIT for each in times.values()))
+        print(f"{name:40}" + "".join(f"{seconds * 1000:8.0f}" for seconds in figures))
+    answers = (each for name, each in times.items() if not name.endswith(REHEARSED))
+    return int(any(statistics.median(t.wall for t in each) > LIMIT for each in answers))
 
 
 if __name__ == "__main__":

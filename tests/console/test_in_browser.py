@@ -27,7 +27,7 @@ def test_a_failed_night_is_mended_from_the_console(project, console, page):
     page.locator(".trail").get_by_role("link", name="2013-01-01").click()
     expect(page.locator("#run-status")).to_have_text("Failed")
     page.get_by_role("button", name="Resume").click()
-    expect(page.locator("#run-status .status.good")).to_have_text("Success")
+    expect(page.locator("#run-status")).to_have_text("Partly run")
 
     wait_until(lambda: "Request 1:" not in visitor.read("/"))
     assert project.column("select amount from mart.daily") == [8]
@@ -99,7 +99,8 @@ def test_signing_in_leads_on_and_a_lost_server_is_announced(project, console, pa
 
 
 def test_a_choice_outlasts_a_refresh_and_a_double_click_is_one_action(project, console, page):
-    project.job("a", "create or replace table a as select 1 as n")
+    project.daily(1)
+    project.job("a", "create or replace table a as select 1 as n", flags=["ready"])
     visitor = console()
     lake = visitor.server.caller()
     lake.put("/v1/projects/lake/topics/loads", {})
@@ -121,7 +122,16 @@ def test_a_choice_outlasts_a_refresh_and_a_double_click_is_one_action(project, c
     assert not page.evaluate("sending")
     assert visitor.read("/audit").count("signup.approve") == 1
 
+    page.goto(f"{visitor.url}/run?batch=nightly")
+    page.locator("#flags").get_by_role("button", name="Set").click()
+    page.get_by_role("button", name="Clear").dblclick(delay=150)
+    expect(page.locator("#flags")).to_contain_text("Not set")
+    assert visitor.read("/audit").count("flag.") == 2
+
     page.set_viewport_size({"width": 360, "height": 700})
+    page.locator("#stop summary").click()
+    menu = page.locator("#stop form").bounding_box()
+    assert 0 <= menu["x"] <= menu["x"] + menu["width"] <= 360
     for path in ("/hub", "/audit", "/topic?name=lake/loads"):
         page.goto(visitor.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -1,13 +1,16 @@
 """Pages agree with the command line, and what an operator decided holds."""
 
 import re
+import threading
 
-from tests.console.visiting import failed_night
+from tests.console.visiting import failed_night, text_of
 from tests.history import shop
 from tests.hub.serving import wait
 from tests.projects import wait_until
+from vault_engine.app import running
 from vault_engine.app.signals import carry_out, claim_next
 from vault_engine.app.vault import Vault
+from vault_engine.reports import preview
 from vault_engine.runner.cancellation import Cancellation
 
 DAY = {"batch": "nightly", "date": "2013-01-01"}
@@ -33,14 +36,17 @@ def test_a_stop_cancels_the_earlier_requests_that_would_lift_it(project, console
     assert project.dates()["2013-01-01"] == "SUCCESS"
 
 
-def test_a_request_that_was_taken_up_does_not_begin_after_a_stop(project, console):
+def test_a_request_that_was_taken_up_does_not_begin_after_a_stop(project, console, monkeypatch):
     project.daily(2)
     project.job("a", TABLE)
     visitor = console()
     with Vault(project.root, None, project.clock) as vault:
         visitor.do("run")
         claim = claim_next(vault)
-        visitor.do("batch-stop", **STOP)
+        bind = running.bind  # The last thing before its plan.
+        monkeypatch.setattr(
+            running, "bind", lambda *a: (bind(*a), visitor.do("batch-stop", **STOP))
+        )
         carry_out(vault, claim, Cancellation())
 
         visitor.do("run")
@@ -150,7 +156,39 @@ def test_a_date_that_ran_with_a_statement_off_says_so_afterwards(project, consol
     failed_night(project)
     visitor, switch = console(), {"job": "sales/fact", "statement": 2}
     visitor.do("job-switch", switch="off", **switch)
+    last = switch | {"statement": 3, "back": "/job?name=sales/fact"}
+    assert "has no statement left to run" in visitor.do("job-switch", switch="off", **last)
+    visitor.do("job-switch", switch="on", **last)
     project.run()
     visitor.do("job-switch", switch="on", **switch)
     text = visitor.read("/run?batch=nightly")
-    assert "sales/fact ran without statement 2." in text and text.count("Partly run") == 1
+    assert "sales/fact ran without statement 2." in text and text.count("Partly run") == 2
+    assert "2013-01-01 nightly Partly run" in visitor.read("/")
+    assert "2013-01-01 Partly run" in visitor.read("/batches")
+    assert "sales/fact Ran without statement 2" in visitor.read("/job?name=sales/fact")
+
+
+def test_events_lists_every_date_of_a_flag(project, console):
+    project.daily(9)
+    project.job("a", TABLE, flags=["ready"])
+    visitor, dates = console(), [f"2013-01-0{day}" for day in range(1, 10)]
+    for date in dates:
+        visitor.do("flag", flag="ready", date=date, verb="set")
+    text = visitor.read("/events")
+    assert "and 2 more" in text and all(date in text for date in dates)
+
+
+def test_a_long_preview_shows_its_plan_before_its_button(project, console, monkeypatch):
+    failed_night(project)
+    released, rehearse = threading.Event(), preview.rehearse
+    monkeypatch.setattr(preview, "LONG_REHEARSAL", 0)
+    monkeypatch.setattr(
+        preview, "rehearse", lambda planner: released.wait(120) and rehearse(planner)
+    )
+    visitor, path = console(), "/preview?mode=run"
+    try:
+        draft = wait_until(lambda: "Jobs 2" in (t := text_of(visitor.http.get(path))) and t)
+    finally:
+        released.set()
+    assert "1 to resume" in draft and "1 to run" in draft and "Run 2 jobs" not in draft
+    assert "Run 2 jobs" in visitor.read(path)

@@ -7,17 +7,20 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.console.visiting import Visitor, failed_night
-from tests.hub.serving import serving
+from tests.hub.serving import SUBSCRIPTION, TOPIC, serving
 from tests.projects import wait_until
 from tests.servers import postgres_server
 from vault_console.web import choices, lookout
 from vault_console.web.charts import TimeAxis
+from vault_console.web.routes import PAGES
 from vault_engine.app.orchestration import note_key_prefix
+from vault_engine.app.signals import carry_out, claim_next
 from vault_engine.ledger.log_store import copy_rows
 from vault_engine.reports.console.batch_runs import BatchRuns
 from vault_engine.reports.console.health import health
 from vault_engine.reports.console.job import logged_statements
 from vault_engine.reports.console.situation import survey
+from vault_engine.runner.cancellation import Cancellation
 
 RUN = "/run?batch=nightly&date=2013-01-01"
 
@@ -42,11 +45,22 @@ def test_the_pages_work_on_a_postgresql_ledger(project):
     kpis = {"by_six": {"jobs": ["mart/daily"], "finish_by": "06:00"}}
     with postgres_server() as postgres:
         failed_night(project, days=2, ledger={"url": postgres.new_database()}, kpis=kpis)
-        with serving(project) as server:
+        with serving(project, edits=True) as server:
             visitor = Visitor(server)
-            assert {"/run", "/job", "/batch", "/job-health"} <= follow_every_link(visitor)
             assert "resumes at statement 2" in visitor.read("/job?name=sales/fact")
             assert "Failed statements 1" in visitor.read("/job-health")
+            visitor.do("job-switch", job="sales/fact", statement=2, switch="off")
+            visitor.do("run", batch="nightly", date="2013-01-01")
+            with project.vault() as vault:
+                carry_out(vault, claim_next(vault), Cancellation())
+            lake = server.caller()
+            lake.put(TOPIC, {})
+            lake.put(SUBSCRIPTION, {"topic": "lake/loads"})
+            lake.publish({})
+            assert "2013-01-01 Partly run" in visitor.read("/batches")
+            assert "job.off sales/fact" in visitor.read("/audit?action=OFF&subject=les/")
+            missed = set(PAGES) - follow_every_link(visitor)
+            assert missed <= {"/event", "/file", "/login", "/trial", "/what-if"}
 
 
 def test_every_link_opens_with_contexts_stages_requests_and_events(project, console):
@@ -185,18 +199,18 @@ def test_a_large_project_is_surveyed_by_a_child_and_shows_what_matters(
 ):
     monkeypatch.setattr(lookout, "SMALL", 1)
     monkeypatch.setattr(choices, "PAGE_SIZE", 2)
-    monkeypatch.setattr(lookout, "survey", None)
     project.job("fx/rates", "create or replace table rates as select 1 as n", flags=["rates_in"])
     failed_night(project, business_areas={"orders": {"jobs": ["raw/orders"]}})
     visitor = console(background=True)
     assert "waits for the flag rates_in" in visitor.read("/")
+    monkeypatch.setattr(lookout, "survey", None)
     assert "waits for the flag" not in visitor.do(
         "flag", flag="rates_in", date="2013-01-01", verb="set", back="/"
     )
     assert "Of 4 jobs, these are the critical path and those that failed" in visitor.read(RUN)
     project.cli("job", "off", "sales/fact", "--statement", "2", expect=0)
     project.run()
-    assert "2013-01-01 nightly Success 4 done" in visitor.read("/")
+    assert "2013-01-01 nightly Partly run 4 done" in visitor.read("/")
     wait_until(lambda: "orders Ready" in visitor.read("/"))
 
 

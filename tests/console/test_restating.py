@@ -191,7 +191,7 @@ def test_a_slow_answer_is_worked_out_once_and_handed_over_once(monkeypatch):
     monkeypatch.setattr(slow_answers, "PATIENCE_SECONDS", 0.01)
     answers, go, calls = slow_answers.SlowAnswers(), threading.Event(), []
 
-    def work():
+    def work(on_draft):
         calls.append(go.wait())
         return len(calls)
 

@@ -30,9 +30,8 @@ class Visitor:
     def do(self, action, expect=200, headers=None, **fields):
         """Returns the text of the page that follows, with its notice."""
         fields = {"token": self.token(), "back": "/audit"} | fields
-        response = self.http.post(
-            f"/do/{action}", data=fields, headers=headers, follow_redirects=True
-        )
+        path = action if action.startswith("/") else f"/do/{action}"
+        response = self.http.post(path, data=fields, headers=headers, follow_redirects=True)
         if 'id="working"' in response.text:
             response = self.get(str(response.url), expect)
         assert response.status_code == expect, text_of(response)

@@ -53,6 +53,7 @@ def serve_forever(
         for number in (signal.SIGINT, signal.SIGTERM):
             # Uvicorn raises the signal again once it has stopped, which would skip the tidying.
             signal.signal(number, server.handle_exit)
+        app.state.lookout.prepare()
         with serving_at(project, url):
             print(f"The console and the API (described at /docs) are at {url}", flush=True)
             if not is_loopback(host):

@@ -15,6 +15,7 @@ from vault_engine.reports.console import job as report
 from vault_engine.reports.console.batch_runs import BatchRunRow, BatchRuns, Placed
 from vault_engine.reports.console.health import health
 from vault_engine.reports.console.table import table_uses
+from vault_engine.reports.console.timeline import partly_run
 from vault_engine.reports.console.tonight import FAILURES
 from vault_engine.reports.signals import list_run_requests
 
@@ -97,11 +98,12 @@ def job(visit: Visit) -> Response:
 
 def _on_run(runs: BatchRuns, job: Job, run: BatchRunRow | None) -> dict[str, Any]:
     if run is None:
-        return {"state": None, "owed": None, "log": {}}
+        return {"state": None, "owed": None, "log": {}, "without": []}
     return {
         "state": runs.states(run, job.name)[job.name],
         "owed": runs.owed(job.name, run),
         "log": report.logged_statements(runs, job.name, run),
+        "without": partly_run(runs, [run]).get(run.key, {}).get(job.name, []),
     }
 
 

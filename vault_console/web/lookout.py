@@ -57,6 +57,7 @@ class Lookout:
         self._vault = vault
         self._latest: _Survey | None = None
         self._changed = threading.Condition()
+        self._surveying = threading.Lock()
         self._thread: threading.Thread | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._child_has: Catalog | None = None
@@ -67,25 +68,29 @@ class Lookout:
     def prepare(self) -> None:
         """Spares the first visitor of a large project the wait."""
         with suppress(VaultError):
-            if self._is_large(self._vault()):
-                with self._changed:
-                    self._survey_wanted = True
-                    self._start()
+            if self._is_large(vault := self._vault()):
+                keep_out_of_collections()
+                self.situation(vault)
 
     def situation(self, vault: Vault) -> Situation:
-        if self._is_large(vault):
-            if not self._usable(vault):
-                self.catch_up(vault)
-            if latest := self._usable(vault):
-                old = time.monotonic() - latest.begun > FRESH_SECONDS
-                if old or latest.situation.revision != ledger_revision(vault.ledger):
-                    with self._changed:
-                        self._survey_wanted = True
-                        self._start()
-                return latest.situation
+        if not self._is_large(vault):
+            return self._survey_here(vault).situation
+        if not self._usable(vault) and self._child_has is vault.catalog:
+            self.catch_up(vault)
+        with self._surveying:
+            # A child would first have to read the project, which takes longer than the survey.
+            latest = self._usable(vault) or self._survey_here(vault)
+        old = time.monotonic() - latest.begun > FRESH_SECONDS
+        if old or latest.situation.revision != ledger_revision(vault.ledger):
+            with self._changed:
+                self._survey_wanted = True
+                self._start()
+        return latest.situation
+
+    def _survey_here(self, vault: Vault) -> _Survey:
         begun, catalog = time.monotonic(), vault.catalog
         self._latest = latest = _Survey(survey(vault.planning), catalog, begun)
-        return latest.situation
+        return latest
 
     def outlook(self, vault: Vault) -> Outlook | None:
         """For a large project it is the stored one, and a newer one is made meanwhile."""

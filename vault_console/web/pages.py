@@ -20,6 +20,7 @@ from vault_engine.reports.console.timeline import (
     Timeline,
     Track,
     flags_of,
+    partly_run,
     statements_left_out,
     timeline,
 )
@@ -41,6 +42,7 @@ def tonight(visit: Visit) -> Response:
     with visit.runs() as runs:
         night = tonight_report.tonight(runs, outlook)
         counts = runs.counts(night.runs[:RUNS_TONIGHT])
+        partly = partly_run(runs, night.runs[:RUNS_TONIGHT])
     events = (
         list_events(vault.ledger, vault.catalog, status="FAILED", limit=5)
         if vault.project.settings.events
@@ -49,6 +51,7 @@ def tonight(visit: Visit) -> Response:
     return visit.page(
         "tonight",
         night=night,
+        partly=partly,
         counts=counts,
         shown_runs=night.runs[:RUNS_TONIGHT],
         failed_events=events,
@@ -93,6 +96,7 @@ def _grid(
         "jobs": len(runs.catalog.jobs_by_batch[batch.name]),
         "runs": shown,
         "counts": runs.counts(shown),
+        "partly": partly_run(runs, shown),
         "longest": max((run.seconds or 0 for run in shown), default=0),
         "older": int(shown[-1].end) if len(ends) > dates else None,
         "older_unsettled": [run for run in unsettled if shown and run.end < shown[-1].end],
@@ -114,10 +118,12 @@ def run(visit: Visit) -> Response:
     with visit.runs() as runs:
         line = timeline(runs, shown, outlook, now, to_job or None, fields.text("kpi"))
         tracks, page = _tracks_to_show(line, fields)
+        partly = partly_run(runs, [shown])
         earlier = (r for r in runs.latest(found, 1, shown.end) if r.context == shown.context)
         context: dict[str, Any] = {
             "owed": {track.job.name: runs.owed(track.job.name, shown) for track in tracks},
-            "without": statements_left_out(runs, shown, tracks),
+            "without": partly.get(shown.key, {}) | statements_left_out(runs, shown, tracks),
+            "partly": partly,
             "flags": flags_of(runs, shown),
             "paused": runs.controls[Control.PAUSED],
             "prioritised": runs.controls[Control.PRIORITISED],

@@ -1,6 +1,7 @@
 """Putting the past right: what there is to restate, the preview, and a request's progress."""
 
 from collections import Counter
+from functools import partial
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -8,7 +9,7 @@ from starlette.responses import Response
 from vault_console.web import choices
 from vault_console.web.pages import BUSY_REFRESH_SECONDS
 from vault_console.web.rendering import link
-from vault_console.web.slow_answers import in_time, still_working
+from vault_console.web.slow_answers import AGAIN_SECONDS, drafted_in_time, still_working
 from vault_console.web.visit import Visit
 from vault_engine.app.signals import request_run
 from vault_engine.catalog.jobs import digest
@@ -71,11 +72,12 @@ def preview(visit: Visit) -> Response:
         "refresh": 0,
     }
     try:
-        found = in_time(visit, lambda: preview_proposal(vault.planning, proposal))
+        found = drafted_in_time(visit, partial(preview_proposal, vault.planning, proposal))
     except Refusal as refusal:
         return visit.page("refused", 422, refusal=refusal, ways=ways_round(refusal), **shared)
     if found is None:
         return still_working(visit, "Preview")
+    shared["refresh"] = AGAIN_SECONDS if found.is_draft else 0
     last = corrections.last_replay(vault.ledger) if proposal.undo == "last" else None
     wanted = visit.fields.number("replay")
     return visit.page(

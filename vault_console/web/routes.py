@@ -130,12 +130,11 @@ _logger = logging.getLogger("qvault")
 def add_console(app: FastAPI, vault: Callable[[], Vault], host: str) -> None:
     console = Console(vault, lambda: app.state.sites.home.last_sound, host)
     app.state.slow_answers, app.state.trials = SlowAnswers(), trials.Trials()
+    app.state.lookout = console.lookout
     outer = app.router.lifespan_context
 
     @asynccontextmanager
     async def lifespan(served: Any) -> AsyncIterator[None]:
-        # Before the server's own threads start, so that they do not each load the catalog.
-        await run_in_threadpool(console.lookout.prepare)
         async with outer(served):
             try:
                 yield

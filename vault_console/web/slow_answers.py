@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 from starlette.responses import Response
@@ -12,11 +12,14 @@ from vault_console.web.visit import Visit
 from vault_engine.common.refusals import Throttled
 
 PATIENCE_SECONDS = 0.7
+AGAIN_SECONDS = 0.3
 KEPT_SECONDS = 20.0
 """How long an answer waits for the page that asked to come back for it."""
 MOST_AT_ONCE = 3
 
 Answer = TypeVar("Answer")
+Drafted = Callable[[Callable[[Answer], None]], Answer]
+"""Work that may hand a draft of its answer to the function that it is given."""
 
 
 class SlowAnswers:
@@ -25,31 +28,35 @@ class SlowAnswers:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._futures: dict[Hashable, Future[Any]] = {}
+        self._drafts: dict[Hashable, Future[Any]] = {}
         self._ended_at: dict[Hashable, float] = {}
 
-    def get(self, key: Hashable, work: Callable[[], Answer]) -> Answer | None:
-        """None if it is not ready yet: ask again with the same key. Raises what `work` raised."""
+    def get(self, key: Hashable, work: Drafted[Answer]) -> Answer | None:
+        """Its draft, or None, if it is not ready yet: ask again. Raises what `work` raised."""
         with self._lock:
             for old, at in list(self._ended_at.items()):
                 if time.monotonic() - at > KEPT_SECONDS:
                     self._forget(old)
             future: Future[Answer] = self._futures.get(key) or self._start(key, work)
-        if not wait([future], PATIENCE_SECONDS).done:
-            return None
+            draft: Future[Answer] = self._drafts[key]
+        wait([future] if draft.done() else [future, draft], PATIENCE_SECONDS, FIRST_COMPLETED)
+        if not future.done():
+            return draft.result() if draft.done() else None
         with self._lock:
             if self._futures.get(key) is future:
                 self._forget(key)
         return future.result()
 
-    def _start(self, key: Hashable, work: Callable[[], Any]) -> Future[Any]:
+    def _start(self, key: Hashable, work: Drafted[Any]) -> Future[Any]:
         if len(self._futures) - len(self._ended_at) >= MOST_AT_ONCE:
             cause = f"The server is working out {MOST_AT_ONCE} other long answers."
             raise Throttled(cause, "Try again when one of them has come.", 5)
         future = self._futures[key] = Future[Any]()
+        draft = self._drafts[key] = Future[Any]()
 
         def run() -> None:
             try:
-                answer, error = work(), None
+                answer, error = work(draft.set_result), None
             except Exception as raised:
                 answer, error = None, raised
             with self._lock:
@@ -64,15 +71,19 @@ class SlowAnswers:
         return future
 
     def _forget(self, key: Hashable) -> None:
-        del self._futures[key], self._ended_at[key]
+        del self._futures[key], self._drafts[key], self._ended_at[key]
 
 
 def in_time(visit: Visit, work: Callable[[], Answer]) -> Answer | None:
     """The answer for this address. If there is none yet, reply with `still_working`."""
+    return drafted_in_time(visit, lambda _: work())
+
+
+def drafted_in_time(visit: Visit, work: Drafted[Answer]) -> Answer | None:
     answers: SlowAnswers = visit.request.app.state.slow_answers
     url = visit.request.url
     return answers.get((visit.vault, url.path, url.query), work)
 
 
 def still_working(visit: Visit, title: str) -> Response:
-    return visit.page("working", title=title, back=visit.back, refresh=0.3)
+    return visit.page("working", title=title, back=visit.back, refresh=AGAIN_SECONDS)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Text, bindparam, cast, select
 
 from vault_engine.ledger.database import Transaction
 from vault_engine.ledger.tables.core import attempts
@@ -31,6 +31,19 @@ def missing(transaction: Transaction, keys: Collection[str]) -> set[str]:
 
 def add(transaction: Transaction, new: Sequence[JobText]) -> None:
     insert_rows(transaction, _ADD, [text._asdict() for text in new])
+
+
+def ran_with_statements_off(
+    transaction: Transaction, run_ids: Collection[int]
+) -> list[tuple[int, str, list[int]]]:
+    """The batch run's id, the job and the statements that were off, for each such try."""
+    some_off = select(texts.c.key, texts.c.switched_off).where(
+        cast(texts.c.switched_off, Text) != "[]"
+    )
+    off = {row.key: row.switched_off for row in transaction.execute(some_off)}
+    query = select(attempts.c.run_id, attempts.c.job, attempts.c.text).distinct()
+    query = query.where(attempts.c.run_id.in_(run_ids), attempts.c.text.in_(off))
+    return [(run, job, off[key]) for run, job, key in transaction.execute(query)] if off else []
 
 
 def of_attempts(

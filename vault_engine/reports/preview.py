@@ -1,6 +1,7 @@
 """What a run or an undo would do, found without changing anything."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vault_engine.catalog.model import Job
@@ -8,10 +9,13 @@ from vault_engine.ledger.planning import Planning
 from vault_engine.planner.explanations import Explanation, unfinished_work
 from vault_engine.planner.news import News, ReplayOutline, Touched
 from vault_engine.planner.proposals import PlanKey, Proposal
-from vault_engine.planner.rehearsal import PlannedStep, rehearse
+from vault_engine.planner.rehearsal import PlannedStep, owed_steps, rehearse
 from vault_engine.planner.selection import Selection
 from vault_engine.planner.state import BatchRun, Status
 from vault_engine.planner.view import View
+
+LONG_REHEARSAL = 300
+"""In jobs owed over all dates."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class RunPreview:
     """By job and run id, for the stale work that it takes up."""
     left_stale: list[str]
     """Jobs that would be stale afterwards, on the dates that it has looked into."""
+    is_draft: bool = False
+    """It has not been rehearsed: `steps` are what is owed, and nothing is known to be left."""
 
     @property
     def outlines(self) -> list[ReplayOutline]:
@@ -51,7 +57,10 @@ def preview_run(planning: Planning, selection: Selection) -> RunPreview:
     return preview_proposal(planning, Proposal(selection))
 
 
-def preview_proposal(planning: Planning, proposal: Proposal) -> RunPreview:
+def preview_proposal(
+    planning: Planning, proposal: Proposal, on_draft: Callable[[RunPreview], None] | None = None
+) -> RunPreview:
+    """Where the rehearsal will be long, `on_draft` is first given the plan alone."""
     session = planning.session(attended=proposal.selection.attended)
     with session.reading() as (_, view):
         plan_key, why_stale = PlanKey(view), {}
@@ -63,16 +72,24 @@ def preview_proposal(planning: Planning, proposal: Proposal) -> RunPreview:
         view.board.before_put = note_if_stale
         beginning = proposal.plan(view, session.unopened)
         view.board.before_put, key = None, plan_key.read()
-        steps = rehearse(session.planner)
-        return RunPreview(
-            steps,
-            sorted(beginning.cautions),
-            view.state.changes.news,
-            unfinished_work(session.planner),
-            list(dict.fromkeys(beginning.refused.values())),
-            key,
-            why_stale,
-            _stale_jobs(view),
+        plan = RunPreview(
+            steps=[],
+            cautions=sorted(beginning.cautions),
+            news=list(view.state.changes.news),
+            unfinished=[],
+            left_out=list(dict.fromkeys(beginning.refused.values())),
+            key=key,
+            why_stale=why_stale,
+            left_stale=[],
+        )
+        if on_draft and view.board.owed_count > LONG_REHEARSAL:
+            on_draft(replace(plan, steps=owed_steps(view), is_draft=True))
+        return replace(
+            plan,
+            steps=rehearse(session.planner),
+            news=view.state.changes.news,
+            unfinished=unfinished_work(session.planner),
+            left_stale=_stale_jobs(view),
         )
 
 

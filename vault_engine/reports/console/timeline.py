@@ -12,8 +12,9 @@ from vault_engine.catalog.model import Job
 from vault_engine.deadlines.model import KPI, Health, JobForecast, Outlook, Verdict
 from vault_engine.deadlines.paths import PathFinder
 from vault_engine.deadlines.stored import as_verdicts
-from vault_engine.ledger import arrival_store, verdict_store
+from vault_engine.ledger import arrival_store, text_store, verdict_store
 from vault_engine.ledger.lookups.attempts import committed_statements
+from vault_engine.ledger.lookups.batch_runs import BatchRunKey
 from vault_engine.ledger.lookups.cells import JobState
 from vault_engine.ledger.lookups.project import recent_durations
 from vault_engine.planner.priorities import usual_duration
@@ -138,6 +139,25 @@ def statements_left_out(
     Nothing is said of a job that has been edited since, as its numbers may have moved.
     """
     done = [track.job.name for track in tracks if track.state.status is Status.SUCCESS]
+    return _left_out(runs, run, done)
+
+
+def partly_run(
+    runs: BatchRuns, some: Iterable[BatchRunRow]
+) -> dict[BatchRunKey, dict[str, list[int]]]:
+    """`statements_left_out` for all the jobs of those batch runs that have any."""
+    by_id = {run.id: run for run in some if run.id}
+    suspects: dict[int, list[str]] = defaultdict(list)
+    for run_id, name, off in text_store.ran_with_statements_off(runs.transaction, by_id):
+        job = runs.defined.jobs.get(name)
+        if job and any(s.enabled and s.number in off for s in job.statements):
+            state = runs.states(by_id[run_id], name)[name]
+            suspects[run_id] += [name] * (state.status is Status.SUCCESS)
+    found = {by_id[n].key: _left_out(runs, by_id[n], names) for n, names in suspects.items()}
+    return {key: jobs for key, jobs in found.items() if jobs}
+
+
+def _left_out(runs: BatchRuns, run: BatchRunRow, done: list[str]) -> dict[str, list[int]]:
     logged = committed_statements(runs.transaction, run.id, done) if run.id and done else {}
     found = {}
     for name, committed in logged.items():
