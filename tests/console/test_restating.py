@@ -83,7 +83,7 @@ def test_only_what_was_previewed_is_carried_out(project, console):
 
     seen = previewed(visitor, "mode=stale")
     for _ in range(2):
-        assert "Request 2 is queued" in visitor.do("run", **seen)
+        assert "Restate / Request 2" in visitor.do("run", **seen)
     serve_one(project)
     assert totals(project) == [100, 300, 303]
     assert "Undo that" in visitor.read("/request?id=2")

@@ -49,6 +49,7 @@ def test_rows_and_sql_are_those_that_stand_after_an_edit_or_a_reversal(project, 
     file = project.root / "jobs/total.sql"
     file.write_text("select 1;" + file.read_text().replace("sum(n)", "max(n)"))
     text = read(visitor, "main.total&on=2013-01-01")
+    assert "It had 3 rows" in text
     assert "Carried" in text and "2013-01-01 Edited since 1 0 0" in text
     assert re.search(r"What ran for 2013-01-01 .* -insert .*sum\(n\).* \+insert .*max\(n\)", text)
     assert re.search(r"Checkpoints .* 2013-01-03 2 .* Undo to here", text)

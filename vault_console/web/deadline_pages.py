@@ -108,6 +108,8 @@ def _chart(paths: Sequence[DeadlinePath], zone: ZoneInfo, now: float | None) -> 
     now = now if any(leg.state != "done" for leg in legs) else None
     spans = [(leg.start, leg.end or leg.failed_at or leg.start) for leg in legs if leg.start]
     marks = [now, *(path.deadline for path in shown), *(leg.awaited_at for leg in legs)]
+    # Where nothing has a time yet, the axis shows how long is left.
+    spans = spans or [(now, p.deadline) for p in shown if now and p.deadline and p.deadline > now]
     return {
         "paths": shown,
         "more_paths": len(paths) - len(shown),

@@ -134,8 +134,9 @@ def confirm(visit: Visit) -> Response:
         return visit.done(
             "Nothing was done.", link("/preview", fields, moved=moved, back=visit.back)
         )
-    progress = link("/request", id=number) if proposal.previewed else None
-    return visit.done(f"Request {number} is queued. It runs even if you leave.", progress)
+    if proposal.previewed:
+        return visit.done("", link("/request", id=number))
+    return visit.done(f"Request {number} is queued. It runs even if you leave.")
 
 
 def request(visit: Visit) -> Response:

@@ -28,6 +28,7 @@ def table(visit: Visit) -> Response:
         standing = standings(runs, {job.batch for job in (*use.writers, *use.readers)})
         dates = report.latest_writes(runs, name, use.writers)
         shape = report.table_shape(runs, name) if use.writers else None
+        rows = report.row_count(runs, name)
     column = visit.fields.text("column")
     try:
         traced = in_time(visit, lambda: surroundings(catalog, name, column))
@@ -40,6 +41,7 @@ def table(visit: Visit) -> Response:
         known=uses,
         standing=standing,
         shape=shape,
+        rows=rows,
         dates=dates,
         chosen=_chosen(visit, dates),
         checks=report.table_checks(vault.ledger, vault.project, name, use.writers, dates),

@@ -11,7 +11,7 @@ from vault_engine.catalog.check_settings import CheckSettings
 from vault_engine.catalog.model import Job
 from vault_engine.catalog.project import Project
 from vault_engine.checks.findings import CheckFinding
-from vault_engine.ledger import text_store
+from vault_engine.ledger import row_count_store, text_store
 from vault_engine.ledger.database import Ledger
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.ledger.lookups import attempts
@@ -97,6 +97,11 @@ def table_shape(runs: BatchRuns, table: str) -> TableShape:
     """For one that a job writes."""
     learnt = (Control.STRAY_ROWS, Control.NOT_A_TABLE, Control.OUT_OF_REACH)
     return Shapes(runs.catalog, *(runs.controls[kind] for kind in learnt)).table(table)
+
+
+def row_count(runs: BatchRuns, table: str) -> int | None:
+    """As it was at the end of the last run that changed it."""
+    return row_count_store.read(runs.transaction).get(table)
 
 
 def latest_writes(runs: BatchRuns, table: str, writers: Iterable[Job]) -> list[DateWrites]:
