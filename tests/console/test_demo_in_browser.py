@@ -48,7 +48,7 @@ def find_why_a_deadline_is_at_risk(page):
     page.get_by_label("comes at").fill("3h")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("2 deadlines would be missed")
-    expect(page.locator("#consequences b").first).to_contain_text("2h 4")
+    expect(page.locator("#consequences .status").first).to_contain_text("Missed: 2h 4")
     fits_a_phone(page)
 
 

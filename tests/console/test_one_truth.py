@@ -146,7 +146,7 @@ def test_each_deadline_has_its_own_path_and_margin(project, console):
     assert "/deadline?kind=kpi&amp;name=later" in visitor.get("/").text
     assert re.findall(r"(\w) To come", visitor.read("/deadline?kind=kpi&name=later")) == ["b", "c"]
     supposed = visitor.read("/what-if?takes=c&takes_value=5h")
-    assert re.search(r"2 deadlines would be missed.* later KPI .* 40m( \d+s)? late", supposed)
+    assert re.search(r"2 deadlines would be missed.* later KPI Missed: 40m( \d+s)? late", supposed)
     assert "Write 2x" in visitor.read("/what-if?takes=c&takes_value=long", 422)
     text = visitor.read("/run?batch=nightly&kpi=later")
     assert re.findall(r"On the critical path: (\w)", text) == ["b", "c"]

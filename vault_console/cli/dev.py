@@ -25,6 +25,7 @@ DEMO_MARK = Path("landing", "airlines.csv")
 NEXT_STEPS = """
 The tables are in {warehouse}. Try:
   qvault dev               # the graph in Dagster, and the console
+  qvault serve --edit      # the console alone, where you can edit batches too
   qvault plan              # the jobs and their critical path
   qvault log fact.flights  # every statement, with its row counts"""
 

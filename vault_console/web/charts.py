@@ -70,7 +70,8 @@ class TimeAxis:
 
     @property
     def ticks(self) -> list[Tick]:
-        step = next((s for s in _STEPS if s * self._scale >= TICK_ROOM), TICK_ROOM / self._scale)
+        fitting = (step for step in _STEPS if step * self._scale >= _room(step))
+        step = next(fitting, TICK_ROOM / self._scale)
         found, last, day = [], -math.inf, None
         for start, end in self._parts:
             offset = datetime.fromtimestamp(start, self._zone).utcoffset()
@@ -78,7 +79,7 @@ class TimeAxis:
             first, final = math.ceil((start + shift) / step), math.floor((end + shift) / step)
             for instant in (n * step - shift for n in range(first, final + 1)):
                 at = self.position(instant)
-                if at - last >= TICK_ROOM - 0.01 and 3 <= at <= 97:
+                if at - last >= _room(step) - 0.01 and 3 <= at <= 97:
                     moment = datetime.fromtimestamp(round(instant, 2), self._zone)
                     new_day = day not in (None, moment.date())
                     found.append(Tick(_percent(at), _tick_label(moment, step, new_day)))
@@ -96,6 +97,11 @@ class TimeAxis:
             if all(abs(at - other) > room for other in found):
                 found[at] = Label(_percent(at), text, kind, anchor)
         return list(found.values())
+
+
+def _room(step: float) -> float:
+    """Labels with seconds, or their fractions, are longer."""
+    return TICK_ROOM * (1.7 if step < 1 else 1.3 if step < 60 else 1)
 
 
 def _tick_label(moment: datetime, step: float, new_day: bool) -> str:

@@ -109,6 +109,8 @@ class PathFinder:
             what, at = self._last_arrival(leg)
             if at is not None and free_at is not None and at > free_at:
                 leg, free_at, before = leg._replace(awaited=what, awaited_at=at), at, None
+            elif before is None and not (settings.finish_by or settings.start_by):
+                free_at = None  # Only its duration is bounded, so a late beginning costs nothing.
             waited = max(leg.start - free_at, 0) if leg.start and free_at else 0
             legs.append(leg._replace(waited=waited))
             leg = before
