@@ -4,6 +4,7 @@ python -m tests.history.stories FIRST_SEED COUNT [postgres | joins]
 """
 
 import json
+import re
 import sys
 import tempfile
 import time
@@ -19,6 +20,7 @@ from tests.history.sites import OnDuckDB, OnPostgres, read
 from tests.projects import Project
 from tests.servers import postgres_server
 
+EMPTIES = re.compile(r"TRUNCATE|DELETE FROM \S+ WHERE TRUE|DROP TABLE|CREATE OR REPLACE")
 LAST_DAY = 5
 RAW_COLUMNS = "d DATE, region VARCHAR, id INT, g VARCHAR, v BIGINT, due DATE, business_date DATE"
 
@@ -130,9 +132,8 @@ class Story:
         ways = ["resume", "restart", "edit", "skip", *["correct"] * dated]
         way = random.choice(ways) if failed else "resume"
         self.counts[f"failures, then {way}"] += failed
-        if way == "skip":
+        if way == "skip" and self.skip(job, day):
             self.skipped.add(day)
-            self.go_back(day, "job", "skip", job.name, *["--date", date(day)] * dated)
             if not dated:
                 self.qvault("run")
                 self.left_out |= {(name, day, None) for name, _, _ in self.statuses("MISSED")}
@@ -145,6 +146,17 @@ class Story:
         elif way == "restart":
             self.go_back(day, "run", "--restart")
         self.go_back(day, "run", *["--stale"] * dated, may_die=False)
+
+    def skip(self, job, day):
+        """Without a calendar, nothing can fill a table again as an earlier request did."""
+        if self.pipeline.dated or not EMPTIES.search(";".join(job.texts)):
+            self.go_back(day, "job", "skip", job.name, *["--date", date(day)] * self.pipeline.dated)
+            return True
+        before, outcome = self.tables(), self.qvault("job", "skip", job.name, expect=(0, 2))
+        if outcome.status:
+            self.counts["refusals"] += 1
+            assert "sets `history`" in outcome.text and self.tables() == before
+        return not outcome.status
 
     def change_by_hand(self):
         """Going back must be refused, or else leave the change where it is."""

@@ -61,6 +61,7 @@ class Lack(Enum):
     TOO_LARGE = auto()
     OUT_OF_REACH = auto()
     NO_HISTORY = auto()
+    NOT_CARRIED = auto()
     EARLIER_RELEASE = auto()
     EVENT = auto()
     NOT_KEPT = auto()

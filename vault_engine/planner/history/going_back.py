@@ -94,7 +94,7 @@ def why_no_checkpoint(view: View, table: TableShape, job: Job, run: BatchRun) ->
     if table.out_of_reach:
         return Lack.OUT_OF_REACH
     if not table.history:
-        return Lack.NO_HISTORY
+        return Lack.NO_HISTORY if table.keeps_nothing else Lack.NOT_CARRIED
     if table.name in view.too_large:
         return Lack.TOO_LARGE
     if 0 < view.board.cell(job.name, run).attempt <= view.last_attempt_without_history:

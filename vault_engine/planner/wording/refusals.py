@@ -134,6 +134,7 @@ def _no_checkpoint(obstacle: o.NoCheckpoint) -> str:
         o.Lack.TOO_LARGE: f"it has more than {obstacle.limit or 0:,} rows (`history_max_rows`)",
         o.Lack.OUT_OF_REACH: NOT_KEEPABLE,
         o.Lack.NO_HISTORY: "its `history` is 0",
+        o.Lack.NOT_CARRIED: "a table that is filled anew has none unless its job sets `history`",
         o.Lack.EARLIER_RELEASE: "an earlier release ran that date",
         o.Lack.EVENT: "jobs that run for events keep none",
         o.Lack.NOT_KEPT: "none was kept for that date",
