@@ -218,7 +218,11 @@ def pages(root: Path) -> dict[str, str]:
         "Portal": "/portal",
         "Audit": "/audit",
         "Restate": "/restate",
+        "Deadlines": "/deadlines",
+        "A KPI": "/deadline?kind=kpi&name=report_1",
+        "An SLA": "/deadline?kind=sla&name=morning",
         "A table": "/table?name=fact.t2",
+        "A column": "/table?name=fact.t2&column=n",
         "The editor": "/edit?batch=nightly",
     }
 
@@ -285,6 +289,7 @@ def previews(root: Path) -> dict[str, str]:
         "Restate what is stale": "/preview?mode=stale",
         "Undo a date": f"/preview?mode=undo&date={done}",
         "Run what is due": "/preview?mode=run",
+        "What if": "/what-if?takes=fact/t2&takes_value=2x",
     }
 
 
