@@ -31,7 +31,7 @@ class SlowAnswers:
         self._drafts: dict[Hashable, Future[Any]] = {}
         self._ended_at: dict[Hashable, float] = {}
 
-    def get(self, key: Hashable, work: Drafted[Answer]) -> Answer | None:
+    def get(self, key: Hashable, work: Drafted[Answer], share: float = 1) -> Answer | None:
         """Its draft, or None, if it is not ready yet: ask again. Raises what `work` raised."""
         with self._lock:
             for old, at in list(self._ended_at.items()):
@@ -39,7 +39,9 @@ class SlowAnswers:
                     self._forget(old)
             future: Future[Answer] = self._futures.get(key) or self._start(key, work)
             draft: Future[Answer] = self._drafts[key]
-        wait([future] if draft.done() else [future, draft], PATIENCE_SECONDS, FIRST_COMPLETED)
+        wait(
+            [future] if draft.done() else [future, draft], share * PATIENCE_SECONDS, FIRST_COMPLETED
+        )
         if not future.done():
             return draft.result() if draft.done() else None
         with self._lock:
@@ -74,15 +76,18 @@ class SlowAnswers:
         del self._futures[key], self._drafts[key], self._ended_at[key]
 
 
-def in_time(visit: Visit, work: Callable[[], Answer]) -> Answer | None:
-    """The answer for this address. If there is none yet, reply with `still_working`."""
-    return drafted_in_time(visit, lambda _: work())
+def in_time(visit: Visit, work: Callable[[], Answer], share: float = 1) -> Answer | None:
+    """The answer for this address. If there is none yet, reply with `still_working`.
+
+    For what is only one part of a page, give the `share` of the page's time that it may take.
+    """
+    return drafted_in_time(visit, lambda _: work(), share)
 
 
-def drafted_in_time(visit: Visit, work: Drafted[Answer]) -> Answer | None:
+def drafted_in_time(visit: Visit, work: Drafted[Answer], share: float = 1) -> Answer | None:
     answers: SlowAnswers = visit.request.app.state.slow_answers
     url = visit.request.url
-    return answers.get((visit.vault, url.path, url.query), work)
+    return answers.get((visit.vault, url.path, url.query), work, share)
 
 
 def still_working(visit: Visit, title: str) -> Response:

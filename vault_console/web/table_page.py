@@ -31,7 +31,7 @@ def table(visit: Visit) -> Response:
         rows = report.row_count(runs, name)
     column = visit.fields.text("column")
     try:
-        traced = in_time(visit, lambda: surroundings(catalog, name, column))
+        traced = in_time(visit, lambda: surroundings(catalog, name, column), share=0.5)
     except Throttled:
         traced = None
     return visit.page(
