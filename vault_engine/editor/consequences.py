@@ -54,7 +54,7 @@ def consequences(planning: Planning, before: Catalog, name: str) -> list[Consequ
         found += _of_opening(old, batch, [run for run in runs if run.opened_at == view.now])
         found += _of_jobs(view, before)
         if moves_work or not old or _afters(old) != _afters(batch):
-            held = [e for e in unfinished_work(session.planner) if e.cause is Cause.REFUSED]
+            held = unfinished_work(session.planner, only=Cause.REFUSED)
             waits = [e for e in held if e.is_root] + endless_waits(session.planner)
             found += (Consequence(f"{e.reason} {e.fix}".strip()) for e in waits[:_WAITS_SHOWN])
     return found

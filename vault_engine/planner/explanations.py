@@ -91,11 +91,14 @@ def explain(planner: Planner, job: Job, run: BatchRun) -> Explanation:
     )
 
 
-def unfinished_work(planner: Planner) -> list[Explanation]:
+def unfinished_work(planner: Planner, only: Cause | None = None) -> list[Explanation]:
+    """`only` keeps it to the jobs whose own wait has that cause."""
     planner.advance()
     view, found = planner.view, []
-    for (name, _), runs in list(view.board.owed.items()):
-        job = view.jobs[name]
+    for (name, context), runs in list(view.board.owed.items()):
+        standing, job = planner.standings.get((name, context)), view.jobs[name]
+        if only and not (standing and standing.wait and standing.wait.cause is only):
+            continue
         selected = (r for r in runs if view.scope.has(job, r, view.board.cell(name, r)))
         run = next((r for r in selected if not view.board.why_inactive(job, r)), None)
         if run is not None:

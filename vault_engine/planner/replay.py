@@ -23,7 +23,7 @@ from vault_engine.planner.history.trails import (
 )
 from vault_engine.planner.may_repeat import needed
 from vault_engine.planner.repeats import repeats, resumes
-from vault_engine.planner.replay_steps import Replay, ReplayStep, will_run
+from vault_engine.planner.replay_steps import CellKey, Replay, ReplayStep, will_run
 from vault_engine.planner.shapes import TableShape
 from vault_engine.planner.state import FOREVER, REPLAYED, BatchRun, Redo
 from vault_engine.planner.view import View
@@ -99,6 +99,8 @@ class _Plan:
         self.replay = Replay(undoes=undo_from is not None)
         self.went_back_for_a_missed_date = False
         self._queue: list[ReplayStep] = []
+        self._dropped: set[CellKey] = set()
+        self._newly_dropped: list[CellKey] = []
 
     def complete(self, seeds: list[ReplayStep]) -> Replay:
         for step in seeds:
@@ -120,6 +122,7 @@ class _Plan:
         takes_back |= not step.runs
         if step.key not in replay.steps and (asked or takes_back or not will_run(cell)):
             replay.steps[step.key] = step
+            self._newly_dropped += [] if step.runs else [step.key]
             self._queue.append(step)
         elif takes_back and step.key not in replay.taken_back:
             self._queue.append(replay.steps[step.key])
@@ -317,7 +320,9 @@ class _Plan:
         """The rows that a step replaced come back when the writers before it run again."""
         view, job, run = self.view, step.job, step.run
         cell = view.board.cell(job.name, run)
-        dropped = {key for key, each in self.replay.steps.items() if not each.runs}
+        dropped = self._dropped
+        dropped.update(self._newly_dropped)
+        self._newly_dropped.clear()
         for table in view.shapes.targets(job) if cell.in_tables else ():
             if table.by_date:
                 for writer in table.writers[: table.writers.index(job)]:
