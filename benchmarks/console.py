@@ -5,8 +5,9 @@
 The last nights are played through the planner with made-up durations, and the earlier ones are
 copies of the first of them. One night has failures, and one stale work. The server is
 `qvault serve --edit`. `--during-run` times the pages again beside a real `qvault run`.
-The exit status is 1 if the first page, or the median of any other, takes over a second. A large
-preview shows its plan first; the time until it has been played through has a row of its own.
+Each row is the time until the whole answer, and the exit status is 1 if any median is over a
+second. A large preview shows its jobs, dates and tables before it has its button; that time has
+a row of its own.
 """
 
 import argparse
@@ -41,7 +42,7 @@ from vault_engine.planner.work import Result, Work
 from vault_engine.runner.task import input_key
 
 LIMIT = 1.0
-REHEARSED = ", played through"
+DRAFT = ": its plan alone"
 PLAYED = 3
 LOGGED = 30
 """The nights for which the ledger has the statement log."""
@@ -221,6 +222,7 @@ def pages(root: Path) -> dict[str, str]:
         "Deadlines": "/deadlines",
         "A KPI": "/deadline?kind=kpi&name=report_1",
         "An SLA": "/deadline?kind=sla&name=morning",
+        "Try": "/try",
         "A table": "/table?name=fact.t2",
         "A column": "/table?name=fact.t2&column=n",
         "The editor": "/edit?batch=nightly",
@@ -250,7 +252,7 @@ class Visitor:
     def cpu(self) -> float:
         return sum(self._server.cpu_times()[:2])
 
-    def time(self, path: str, form: dict[str, str] | None = None) -> list[Timing]:
+    def time(self, path: str, form: dict[str, str] | None = None, says: str = "") -> list[Timing]:
         """Until the first reply with an answer in it and, if that is a draft, until the last."""
         began, used, found = time.perf_counter(), self.cpu(), []
         while True:
@@ -259,6 +261,7 @@ class Visitor:
             if not working or ('id="facts"' in page.text and not found):
                 found.append(Timing(time.perf_counter() - began, self.cpu() - used))
             if not working:
+                assert says in page.text, f"{path} does not say: {says}"
                 return found
 
     def time_all(self, paths: dict[str, str], rounds: int) -> dict[str, list[Timing]]:
@@ -266,17 +269,17 @@ class Visitor:
         times: dict[str, list[Timing]] = defaultdict(list)
         for _ in range(rounds):
             for name, path in paths.items():
-                first, *rehearsed = self.time(path)
-                times[name].append(first)
-                for timing in rehearsed:
-                    times[name + REHEARSED].append(timing)
+                *drafts, whole = self.time(path)
+                times[name].append(whole)
+                for timing in drafts:
+                    times[name + DRAFT].append(timing)
         return times
 
     def time_edit(self, changes: dict[str, str], rounds: int) -> list[Timing]:
         path = "/edit?batch=nightly"
         fields = re.findall(r'<input[^>]* name="(.*?)" value="(.*?)"', self.client.get(path).text)
         form = {name: html.unescape(value) for name, value in fields} | {"timing": "calendar"}
-        return [self.time(path, form | changes)[0] for _ in range(rounds)]
+        return [self.time(path, form | changes, "The project is valid")[0] for _ in range(rounds)]
 
 
 def previews(root: Path) -> dict[str, str]:
@@ -284,6 +287,8 @@ def previews(root: Path) -> dict[str, str]:
     done = date.fromisoformat(calendar["end"]) - timedelta(days=2)
     rerun = "/preview?mode=rerun&batch=nightly&date={}".format
     return {
+        "Rerun one job": rerun(done) + "&job=fact/t5",
+        "Rerun one stage": rerun(done) + "&stage=land",
         "Rerun the first date": rerun(calendar["start"]),
         "Rerun a recent date": rerun(done),
         "Restate what is stale": "/preview?mode=stale",
@@ -337,8 +342,9 @@ def main() -> int:
     for name, timings in times.items():
         figures = (f(each) for each in zip(*timings, strict=True) for f in (statistics.median, max))
         print(f"{name:40}" + "".join(f"{seconds * 1000:8.0f}" for seconds in figures))
-    answers = (each for name, each in times.items() if not name.endswith(REHEARSED))
-    return int(any(statistics.median(t.wall for t in each) > LIMIT for each in answers))
+    slow = [name for name, each in times.items() if statistics.median(t.wall for t in each) > LIMIT]
+    print(f"Over {LIMIT:g} s: {'; '.join(slow) or 'none'}.")
+    return int(bool(slow))
 
 
 if __name__ == "__main__":
