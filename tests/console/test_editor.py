@@ -142,6 +142,7 @@ def test_a_new_batch_takes_its_groups_and_their_finished_dates(project, console,
     preview = form.save()
     assert "moves from nightly to no . Its finished dates go with it" in preview
     assert "2013-01-03 is due already" in preview
+    assert "2013-01-02 Success 1 done" in form.text and "skipped" not in form.text
     project.run()
     assert project.column("select day(d) from mart.daily order by d") == [1, 2, 3]
     assert project.column("select day(d) from raw.orders order by d") == [1, 2]

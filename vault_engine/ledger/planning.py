@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -13,7 +13,7 @@ from vault_engine.common.clock import Clock
 from vault_engine.common.errors import Refusal
 from vault_engine.ledger import leases
 from vault_engine.ledger.database import Ledger, Transaction
-from vault_engine.ledger.renames import find_renames, rename_jobs
+from vault_engine.ledger.renames import as_if_renamed, find_renames, rename_jobs
 from vault_engine.ledger.state_store import StateStore
 from vault_engine.ledger.tables import core as tables
 from vault_engine.planner.arrivals import Landing
@@ -91,10 +91,6 @@ class Planning:
             self.ledger.ring()
 
 
-class _RollBack(Exception):
-    pass
-
-
 class PlanningSession:
     """Keeps one planner in step with the ledger across transactions.
 
@@ -118,6 +114,7 @@ class PlanningSession:
         self.saved = Changes()
         self._closed_when_loaded = 0
         self.unopened: dict[str, str] = {}
+        self.has_work_to_move = False
 
     @property
     def planner(self) -> Planner:
@@ -163,16 +160,16 @@ class PlanningSession:
         try:
             with self._planning.ledger.read() as connection:
                 renames = self._find_renames(connection, self._planning.catalog())
-                if not (renames and renames.moves_work):
+                self.has_work_to_move = bool(renames and renames.moves_work)
+                if not self.has_work_to_move:
                     self._refresh(connection, lock=False, catch_up=True, renames=renames)
                     yield connection, self.view
                     return
             # Work that has yet to follow its jobs does so for this look alone.
-            with suppress(_RollBack), self._planning.ledger.write() as connection:
-                rename_jobs(connection, self._planning.catalog(), with_attempts=with_attempts)
+            ledger, catalog = self._planning.ledger, self._planning.catalog()
+            with as_if_renamed(ledger, catalog, with_attempts=with_attempts) as connection:
                 self._refresh(connection, lock=False, catch_up=True)
                 yield connection, self.view
-                raise _RollBack
         finally:
             self._store.revision = -1
 

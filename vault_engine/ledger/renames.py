@@ -1,7 +1,8 @@
 """Makes the ledger follow jobs, batches and contexts that have been renamed or moved."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from sqlalchemy import Column, ColumnElement, Table, case, delete, func, select,
 
 from vault_engine.catalog.catalog import Catalog
 from vault_engine.ledger.copy_store import require_whole_copy
-from vault_engine.ledger.database import Transaction
+from vault_engine.ledger.database import Ledger, Transaction
 from vault_engine.ledger.relocations import relocate, share_dates
 from vault_engine.ledger.state_store import read_batch_runs, read_controls, write_controls
 from vault_engine.ledger.tables import core as t
@@ -68,6 +69,21 @@ def rename_jobs(transaction: Transaction, catalog: Catalog, *, with_attempts: bo
         transaction.execute(delete(t.controls).filter_by(kind=Control.LAST_REPLAY))
         _move_work(transaction, catalog, plan, number, with_attempts)
     write_controls(transaction, plan.controls)
+
+
+class _RollBack(Exception):
+    pass
+
+
+@contextmanager
+def as_if_renamed(
+    ledger: Ledger, catalog: Catalog, *, with_attempts: bool = True
+) -> Iterator[Transaction]:
+    """The ledger as it will be once work has followed its jobs. Nothing is saved."""
+    with suppress(_RollBack), ledger.write() as transaction:
+        rename_jobs(transaction, catalog, with_attempts=with_attempts)
+        yield transaction
+        raise _RollBack
 
 
 def _move_work(

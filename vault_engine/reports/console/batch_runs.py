@@ -14,6 +14,7 @@ from vault_engine.ledger.lookups.batch_runs import BatchRunKey
 from vault_engine.ledger.lookups.batch_runs import BatchRunRow as BatchRunRow
 from vault_engine.ledger.lookups.cells import JobState
 from vault_engine.ledger.lookups.project import controls_by_kind
+from vault_engine.ledger.renames import as_if_renamed
 from vault_engine.planner.board import ABSENT, UNTOUCHED
 from vault_engine.planner.state import FOREVER, BatchRun, Control, Status
 from vault_engine.reports.console.situation import Owed, Situation
@@ -29,7 +30,8 @@ class Placed(NamedTuple):
 
 @contextmanager
 def reading(ledger: Ledger, catalog: Catalog, situation: Situation) -> Iterator["BatchRuns"]:
-    with ledger.read() as transaction:
+    look = as_if_renamed(ledger, catalog) if situation.has_work_to_move else ledger.read()
+    with look as transaction:
         yield BatchRuns(transaction, catalog, situation)
 
 

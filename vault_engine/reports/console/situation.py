@@ -46,6 +46,8 @@ class Situation:
     """By job and context."""
     owed_count: int = 0
     notes: tuple[str, ...] = ()
+    has_work_to_move: bool = False
+    """Jobs have changed their batch, context or name, and no run has taken that in yet."""
 
 
 def key_of(run: BatchRun) -> BatchRunKey:
@@ -71,6 +73,7 @@ def survey(planning: Planning) -> Situation:
             {(each.job, each.run[2]): each for each in owed},
             view.board.owed_count,
             tuple(session.unopened.values()),
+            session.has_work_to_move,
         )
 
 
