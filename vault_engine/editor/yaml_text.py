@@ -1,12 +1,13 @@
 """Changes a YAML text so that it holds other values, and leaves its other lines as they are.
 
-ruamel.yaml keeps comments, quotes and order, but indents and spaces a whole document its own way.
-So it is given only the smallest entries that differ.
+ruamel.yaml keeps quotes and order, but indents and spaces a whole document its own way, and loses
+comments between brackets. So it is given only the smallest entries that differ, without comments.
 """
 
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from io import StringIO
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from vault_engine.catalog.yaml_files import parse_yaml, yaml_events
 from vault_engine.common.errors import Refusal
+from vault_engine.editor.yaml_spans import Span, comments, root_span, without_comments
 
 _PASSES = 4
 _MERGE = "<<"
@@ -190,7 +192,62 @@ def _share_a_list(old: Any, new: Any) -> bool:
 
 
 def _round_trip(lines: Lines, old: Any, new: Any, indent: int, *, flow: bool = False) -> Lines:
-    """The lines, which hold `old`, changed to hold `new`."""
+    """The lines, which hold `old`, changed to hold `new`. A displaced comment goes above them."""
+    text = "".join(lines)
+    root = root_span(text)
+    if root.is_flow or any(
+        part.is_flow and "\n" in text[part.start : part.end] for part in root.parts
+    ):
+        changed = text[: root.start] + _in_flow(text, root, old, new) + text[root.end :]
+    else:
+        changed = "".join(_dumped(without_comments(text), old, new, indent, flow))
+        if (found := comments(text)) and found[0].start() < len(lines[0]):
+            changed = changed.replace("\n", f"{found[0][0]}\n", 1)
+    had, has = (Counter(found[0].strip() for found in comments(t)) for t in (text, changed))
+    return [f"{' ' * indent}{each}\n" for each in (had - has).elements()] + changed.splitlines(True)
+
+
+def _in_flow(text: str, span: Span, old: Any, new: Any) -> str:
+    """Brackets over several lines keep their layout, unless members leave or change places."""
+    own = text[span.start : span.end]
+    if same(old, new):
+        return own
+    if "\n" not in own or not _only_grows(span, old, new):
+        bare = re.sub(r"(?<=[\[{,])\s*\n\s*|\s*\n\s*(?=[]}])", " ", without_comments(own))
+        return _on_one_line(bare, old, new)
+    step, places = (2, list(old)) if isinstance(old, dict) else (1, list(range(len(old))))
+    result, done = "", span.start
+    for place, part in zip(places, span.parts[step - 1 :: step], strict=True):
+        result += text[done : part.start] + _in_flow(text, part, old[place], new[place])
+        done = part.end
+    rest = text[done : span.end]
+    more = [{k: v} for k, v in new.items() if k not in old] if step == 2 else new[len(old) :]
+    added = [_on_one_line("", None, each) for each in more]
+    added = [each[1:-1] for each in added] if step == 2 else added
+    if not (added and "\n" in rest):
+        return ", ".join([result, *added]) + rest
+    line_end, _, closing = rest.partition("\n")
+    line = text[text.rfind("\n", 0, span.parts[-step].start) + 1 :]
+    margin = line[: len(line) - len(line.lstrip(" "))]
+    comma = "," * line_end.lstrip().startswith(",")
+    below = ",\n".join(margin + each for each in added)
+    return f"{result}{'' if comma else ','}{line_end}\n{below}{comma}\n{closing}"
+
+
+def _only_grows(span: Span, old: Any, new: Any) -> bool:
+    if not span.parts or type(old) is not type(new):
+        return False
+    if isinstance(old, dict):
+        return len(span.parts) == 2 * len(old) and old.keys() <= new.keys()
+    return _origins(old, new)[: len(old)] == list(range(len(old)))
+
+
+def _on_one_line(text: str, old: Any, new: Any) -> str:
+    lines = _dumped(f"k: {text}\n" if text else "", {"k": old}, {"k": new}, 0, True)
+    return "".join(lines).removeprefix("k: ").rstrip("\n")
+
+
+def _dumped(text: str, old: Any, new: Any, indent: int, flow: bool) -> Lines:
     library = YAML()
     library.preserve_quotes, library.width = True, 1_000_000
     offset = 2 if isinstance(new, dict) else 0
@@ -198,7 +255,7 @@ def _round_trip(lines: Lines, old: Any, new: Any, indent: int, *, flow: bool = F
     library.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
-    text = "".join(re.sub(rf"^ {{0,{indent}}}", "", line) for line in lines)
+    text = re.sub(rf"(?m)^ {{0,{indent}}}", "", text)
     try:
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):
             tree = library.load(text)
@@ -238,15 +295,12 @@ def _changed(node: Any, old: Any, new: Any, flow: bool) -> Any:
         return node
     if isinstance(node, CommentedSeq) and isinstance(new, list):
         flow = flow or bool(node.fa.flow_style())
-        origins, comments = _origins(old, new), dict(node.ca.items)
         items = [
             _fresh(value, flow) if n is None else _changed(node[n], old[n], value, flow)
-            for value, n in zip(new, origins, strict=True)
+            for value, n in zip(new, _origins(old, new), strict=True)
         ]
         node.clear()
         node.extend(items)
-        node.ca.items.clear()
-        node.ca.items.update({at: comments[n] for at, n in enumerate(origins) if n in comments})
         return node
     return _fresh(new, flow)
 

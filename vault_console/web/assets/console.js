@@ -166,7 +166,10 @@ async function send(form, button) {
     show(page);
     notify(page.getElementById("notice").textContent);
     if (elsewhere) scrollTo(0, 0);
-    if (form.inert) byId("main").querySelector("[autofocus]")?.focus();
+    const chosen = form.inert && byId("main").querySelector("[autofocus]");
+    if (chosen) chosen.focus();
+    // The browser shows the middle of what is taller than the window.
+    if (chosen && chosen.getBoundingClientRect().top < 0) chosen.scrollIntoView();
     if (document.activeElement === document.body) {
       const next = (around?.isConnected && around.querySelector("button, a")) || byId("main");
       next.focus({ preventScroll: true });
