@@ -252,3 +252,10 @@ def test_a_row_that_goes_while_the_places_are_being_matched_is_seen_to_go(bench,
 
     monkeypatch.setattr(origins, "_unmatched", slowly)
     assert bench.store.keep("s.t", "b").rows == 8
+
+
+def test_a_checkpoint_does_not_touch_a_table_that_another_job_is_dropping(bench):
+    bench.sql(FITTED, "CREATE TABLE s.plain (n int DEFAULT 1 UNIQUE)", "SET lock_timeout = '1ms'")
+    with bench.warehouse.session(Purpose("test")) as other:
+        other.query("BEGIN; DROP TABLE s.t")
+        bench.round_trip("s.plain", "INSERT INTO s.plain VALUES (2)")

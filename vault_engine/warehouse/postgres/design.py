@@ -31,8 +31,8 @@ _COLUMNS = f"""
         col_description(attrelid, attnum), attgenerated <> '', attnum, expression,
         typnamespace <> 'pg_catalog'::regnamespace OR typname ~ '^_?(reg|aclitem)'
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-    LEFT JOIN (SELECT adrelid, adnum, pg_get_expr(adbin, adrelid) AS expression FROM pg_attrdef)
-        AS defaults ON (adrelid, adnum) = (attrelid, attnum)
+    LEFT JOIN (SELECT adnum, pg_get_expr(adbin, adrelid) AS expression FROM pg_attrdef
+        WHERE adrelid = @oid) AS defaults ON adnum = attnum
     WHERE attrelid = @oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
 
@@ -59,7 +59,8 @@ _ROLE = "CASE {0} WHEN 0 THEN 'PUBLIC' ELSE {0}::regrole::text END"
 _GRANT = f"""format('GRANT %s %s ON %s TO %s %s', privilege_type, {{}}, r.label,
     {_ROLE.format("grantee")}, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)"""
 
-# `r` has the table, its partitions, and the sequences that its columns own.
+# `r` has the table, its partitions, and the sequences that its columns own. Without OFFSET, the
+# last filter is applied early, and so opens every relation, even one that is being dropped.
 _FITTINGS = f"""
     WITH r AS MATERIALIZED (
         SELECT c.*, c.oid::regclass::text AS label, level, owners,
@@ -162,6 +163,7 @@ _FITTINGS = f"""
         UNION ALL SELECT 'owner', label, format('ALTER %s %s OWNER TO %s', noun, label,
             relowner::regrole), owners, level FROM r
             WHERE relkind <> 'S' AND pg_get_userbyid(relowner) <> current_user
+        OFFSET 0
     ) AS found (kind, name, sql, columns, level) WHERE sql IS NOT NULL ORDER BY level, name"""
 
 AFTER_ROWS = ("constraint", "index", "trigger", "policy", "revoke", "extra", "owner")
