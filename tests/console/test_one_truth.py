@@ -168,6 +168,19 @@ def test_a_date_that_ran_with_a_statement_off_says_so_afterwards(project, consol
     assert "sales/fact Ran without statement 2" in visitor.read("/job?name=sales/fact")
 
 
+def test_a_date_is_partly_run_again_when_its_rerun_is_reversed(project, console):
+    project.daily(1)
+    project.job("a", "create table if not exists s.a (n int); insert into s.a values (1)")
+    visitor, switch = console(), {"job": "a", "statement": 2}
+    visitor.do("job-switch", switch="off", **switch)
+    project.run()
+    visitor.do("job-switch", switch="on", **switch)
+    project.cli("run", "--rerun", expect=0)
+    assert "Partly run" not in visitor.read("/run?batch=nightly")
+    project.cli("undo", "--last", expect=0)
+    assert "a ran without statement 2." in visitor.read("/run?batch=nightly")
+
+
 def test_events_lists_every_date_of_a_flag(project, console):
     project.daily(9)
     project.job("a", TABLE, flags=["ready"])

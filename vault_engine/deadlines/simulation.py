@@ -92,6 +92,7 @@ class _Simulation:
         self, planner: Planner, arrivals: UsualArrivals, workers: int, supposing: Supposing
     ) -> None:
         self.planner, self.view, self.board = planner, planner.view, planner.board
+        self.view.is_rehearsal = True
         self.arrivals, self.supposing = arrivals, supposing
         self.free = workers
         self.began = self.view.now

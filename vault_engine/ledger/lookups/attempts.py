@@ -61,10 +61,16 @@ def made_by(transaction: Transaction, owner: str, after: int) -> list[Attempt]:
 
 def standing(transaction: Transaction, job: str, run_ids: Collection[int]) -> list[Attempt]:
     """Those that gave the job its present state. After a reversal they are not its latest."""
-    c = cells.c
-    held = select(c.details).where(c.run_id.in_(run_ids), c.job == job, c.status != "WAITING")
-    ids = [details.get("attempt", 0) for details in transaction.scalars(held)]
+    ids = _standing_ids(transaction, [job], run_ids)
     return [*map(attempt_of, transaction.execute(select(attempts).where(_a.id.in_(ids))))]
+
+
+def _standing_ids(
+    transaction: Transaction, jobs: Collection[str], run_ids: Collection[int]
+) -> list[int]:
+    c = cells.c
+    held = select(c.details).where(c.run_id.in_(run_ids), c.job.in_(jobs), c.status != "WAITING")
+    return [details.get("attempt", 0) for details in transaction.scalars(held)]
 
 
 def latest_execution(transaction: Transaction, run_id: int, job: str) -> str | None:
@@ -76,10 +82,10 @@ def latest_execution(transaction: Transaction, run_id: int, job: str) -> str | N
 def committed_statements(
     transaction: Transaction, run_id: int, jobs: Collection[str]
 ) -> dict[str, set[tuple[int, str]]]:
-    """By job: the number and key of each statement that its latest execution committed."""
+    """By job: the number and key of each statement that its standing execution committed."""
     mine = (_a.run_id == run_id) & _a.job.in_(jobs) & (_a.execution != "")
-    latest = select(func.max(_a.id)).where(mine).group_by(_a.job).correlate(None)
-    executions = select(_a.execution).where(_a.id.in_(latest)).correlate(None)
+    ids = _standing_ids(transaction, jobs, [run_id])
+    executions = select(_a.execution).where(_a.id.in_(ids)).correlate(None)
     query = (
         select(_a.job, _log.statement, _log.statement_key)
         .join_from(attempts, statement_log, _log.attempt == _a.id)
