@@ -9,7 +9,7 @@ from vault_assets.keys import Kind, Subject
 from vault_assets.layout import Asset, Layout
 from vault_assets.names import plain
 from vault_assets.partitions import mapping_for
-from vault_engine.app.lineage import column_graph
+from vault_engine.app.lineage import column_graph, known_types
 from vault_engine.catalog.model import Job
 from vault_engine.common.secrets import redact
 from vault_engine.lineage.graph import ColumnGraph
@@ -21,7 +21,8 @@ LONGEST_SQL_SHOWN = 20_000
 def asset_specs(layout: Layout, *, shown: bool = True) -> list[dg.AssetSpec]:
     """What Query Vault writes. Columns take time to trace, and matter only if it is `shown`."""
     deps, graph = _dependencies(layout), column_graph(layout.catalog) if shown else None
-    return [_written(layout, graph, asset, deps[asset.key]) for asset in layout.assets.values()]
+    types = known_types(layout.catalog.project) if shown else {}
+    return [_written(layout, graph, types, each, deps[each.key]) for each in layout.assets.values()]
 
 
 def external_specs(layout: Layout) -> list[dg.AssetSpec]:
@@ -45,7 +46,7 @@ def problems_spec(layout: Layout, problems: str) -> dg.AssetSpec:
 
 
 def _written(
-    layout: Layout, graph: ColumnGraph | None, asset: Asset, deps: list[dg.AssetDep]
+    layout: Layout, graph: ColumnGraph | None, types: dict[str, dict[str, str]], asset: Asset, deps: list[dg.AssetDep]
 ) -> dg.AssetSpec:
     catalog, first = layout.catalog, asset.writers[0]
     kind, name = asset.subject
@@ -53,7 +54,7 @@ def _written(
         "dagster/column_lineage": graph
         and kind is Kind.TABLE
         and _column_lineage(layout, graph, name),
-        "dagster/column_schema": graph and kind is Kind.TABLE and _column_schema(graph, name),
+        "dagster/column_schema": graph and kind is Kind.TABLE and _column_schema(graph, name, types.get(name, {})),
         "dagster/table_name": name if kind is Kind.TABLE else "",
         "jobs": ", ".join(job.name for job in asset.writers),
         "batch": asset.batch,
@@ -74,11 +75,11 @@ def _written(
     )
 
 
-def _column_schema(graph: ColumnGraph, table: str) -> dg.TableSchema | None:
+def _column_schema(graph: ColumnGraph, table: str, types: dict[str, str]) -> dg.TableSchema | None:
     names = graph.columns_of(table)
     if not names or "*" in names:
         return None
-    return dg.TableSchema([dg.TableColumn(name_parts(name)[0], "") for name in names])
+    return dg.TableSchema([dg.TableColumn(name_parts(name)[0], types.get(name, "")) for name in names])
 
 
 def _column_lineage(layout: Layout, graph: ColumnGraph, table: str) -> dg.TableColumnLineage | None:

@@ -11,7 +11,7 @@ from vault_engine.common.errors import ProjectError, suggest
 from vault_engine.common.refusals import NotFound
 from vault_engine.lineage.build import trace_project
 from vault_engine.lineage.graph import ColumnGraph
-from vault_engine.lineage.memory import remember_columns
+from vault_engine.lineage.memory import remember_columns, remembered_types
 from vault_engine.lineage.model import ColumnEdge, TableColumn
 from vault_engine.sql.names import column_name, in_quotes
 from vault_engine.warehouse.glance import glance
@@ -56,6 +56,11 @@ def surroundings(catalog: Catalog, table: str, column: str = "") -> Surroundings
         raise NotFound(f"{table} has no column `{column:.80}`.", suggest(column[:80], names))
     own = [TableColumn(table, column)]
     return Surroundings(names, [column], graph.upstream(own), graph.downstream(own))
+
+
+def known_types(project: Project) -> dict[str, dict[str, str]]:
+    """By table and column, as the warehouse last gave them. Does not open it."""
+    return remembered_types(project)
 
 
 def refresh_columns(project: Project) -> str | None:

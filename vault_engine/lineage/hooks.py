@@ -20,7 +20,7 @@ from vault_engine.runner.events import Listener, Notice
 from vault_engine.runner.hooks import Hook
 from vault_engine.runner.task import Task
 from vault_engine.warehouse.base import Purpose, WarehouseError
-from vault_engine.warehouse.describing import column_names
+from vault_engine.warehouse.describing import column_types
 from vault_engine.warehouse.statement_log import StatementLog
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class AttemptStory:
     work: Work
     started_at: float
     interrupted: bool = False
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    """By table: its columns' stored names, as the job left them."""
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By table: the type of each stored column name, as the job left them."""
     log: list[LogRow] = field(default_factory=list)
     """Only for a job that writes several tables."""
 
@@ -79,7 +79,7 @@ class OpenLineageHook(Hook):
         story.interrupted = bool(task.cancellation.reason) and not task.cancellation.timed_out
         if result.status is Status.SUCCESS or result.rejected:
             with suppress(WarehouseError), task.warehouse.session(Purpose("qvault")) as session:
-                story.columns = column_names(session, task.project.sql_context, work.job.tables)
+                story.columns = column_types(session, task.project.sql_context, work.job.tables)
                 if len({*work.job.targets, *work.job.scratch}) > 1 or _has_temporaries(work):
                     story.log = StatementLog(session).rows([work.execution])
         return result

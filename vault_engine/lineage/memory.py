@@ -16,11 +16,12 @@ from vault_engine.runner.report import RunReport
 from vault_engine.sql.model import Kind
 from vault_engine.sql.names import column_name, in_quotes
 from vault_engine.warehouse.base import Purpose, Warehouse, WarehouseError
-from vault_engine.warehouse.describing import column_names
+from vault_engine.warehouse.describing import column_types
 
 
 def remembered_columns(project: Project) -> dict[str, Heading]:
-    return {table: Heading(tuple(names), True) for table, names in _load(project).items() if names}
+    found = remembered_types(project)
+    return {table: Heading(tuple(names), True) for table, names in found.items() if names}
 
 
 def remember_columns(
@@ -29,11 +30,11 @@ def remember_columns(
     """Looks up the columns of these tables, or of all."""
     context = project.sql_context
     with warehouse.session(Purpose("qvault")) as session:
-        found = column_names(session, context, tables)
-    before = _load(project)
-    now = {} if tables is None else before | {table: [] for table in tables}
+        found = column_types(session, context, tables)
+    before = remembered_types(project)
+    now = {} if tables is None else before | {table: {} for table in tables}
     for table, names in found.items():
-        now[table] = [column_name(in_quotes(name), context) for name in names]
+        now[table] = {column_name(in_quotes(name), context): names[name] for name in names}
     if now != before:
         with suppress(OSError), replacing(_path(project)) as draft:
             draft.write_text(json.dumps(now))
@@ -50,7 +51,7 @@ class ColumnMemory(Hook):
     ) -> None:
         project, jobs = self._catalog.project, self._catalog.jobs
         ran = [jobs[name] for name in {attempt.job for attempt in report.attempts} & jobs.keys()]
-        known, tables = _load(project) if ran else {}, set[str]()
+        known, tables = remembered_types(project) if ran else {}, set[str]()
         for job in ran:
             tables |= job.tables - known.keys()
             kinds = {statement.kind for statement in job.statements}
@@ -65,11 +66,9 @@ def _path(project: Project) -> Path:
     return project.state_dir / "cache" / "columns.json"
 
 
-def _load(project: Project) -> dict[str, list[str]]:
-    """A table that was looked for in vain has no columns."""
+def remembered_types(project: Project) -> dict[str, dict[str, str]]:
+    """By table and column. A table that was looked for in vain has no columns."""
     try:
-        return {
-            table: list(names) for table, names in json.loads(_path(project).read_bytes()).items()
-        }
+        return {table: {**types} for table, types in json.loads(_path(project).read_bytes()).items()}
     except (OSError, ValueError, TypeError, AttributeError):
         return {}
