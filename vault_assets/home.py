@@ -36,14 +36,16 @@ _HEADER = f"# Written at every start. Put your own settings in {SETTINGS_FILE} b
 class Home:
     folder: Path
     on_sqlite: bool
+    has_users_settings: bool
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     """What Dagster must find in its environment. They may hold a password; the folder does not."""
 
 
 def prepare_home(project: Project) -> Home:
     if given := _given_home(project):
-        return Home(given, _on_sqlite(_read_settings(given)))
-    settings, variables = SETTINGS | _read_settings(project.root), {}
+        return Home(given, _on_sqlite(_read_settings(given)), has_users_settings=True)
+    theirs = _read_settings(project.root)
+    settings, variables = SETTINGS | theirs, {}
     if (
         _on_sqlite(settings)
         and project.settings.ledger.on_postgres
@@ -58,7 +60,7 @@ def prepare_home(project: Project) -> Home:
         draft = file.with_suffix(f".{os.getpid()}")
         draft.write_text(text)
         draft.replace(file)
-    return Home(folder, _on_sqlite(settings), variables)
+    return Home(folder, _on_sqlite(settings), bool(theirs), variables)
 
 
 def _given_home(project: Project) -> Path | None:

@@ -1,107 +1,188 @@
-"""`qvault run --dagster`: a command's run as a Dagster run, in the command's own process."""
+"""`qvault run --dagster`: the command runs the engine, and a Dagster run beside it keeps record.
 
+Loading Dagster and writing its events can take as long as the jobs do, so that is left to a forked
+process where forking is safe, and else to a thread. This module must not import Dagster.
+"""
+
+import gc
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
+from typing import NamedTuple, Protocol
+from uuid import uuid4
 
-import dagster as dg
-
-from vault_assets.build import all_assets
-from vault_assets.home import SETTINGS_FILE, prepare_home
-from vault_assets.layout import Layout
-from vault_assets.targets import Target, target_of
+from vault_assets.home import prepare_home
 from vault_engine.app.vault import Vault
-from vault_engine.catalog.project import Project
 from vault_engine.common.errors import Refusal, VaultError
-from vault_engine.common.secrets import redact
 from vault_engine.planner.selection import Selection
+from vault_engine.planner.waits import Standing
 from vault_engine.runner.cancellation import Cancellation
-from vault_engine.runner.events import Listener
+from vault_engine.runner.events import Event, Listener, Notice
 from vault_engine.runner.report import RunReport
-from vault_resources.dagster_event_log import OpenEventLog
-from vault_resources.engine import ENGINE_RESOURCE, Caller, engine_resource
+from vault_resources.progress import (
+    TERMINATED,
+    Command,
+    Message,
+    ending_of,
+    explain_error,
+    progress_of,
+)
+from vault_resources.run_leases import RunLease
 from vault_sensors.work import reachable_work
 
-_NO_CONSOLE_LOG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+RELAY_SECONDS = 0.05
+
+_READY = "ready"
 
 
-def run_through_dagster(
-    vault: Vault,
-    selection: Selection,
-    *,
-    workers: int | None = None,
-    listener: Listener = lambda event: None,
-    stop: Cancellation | None = None,
-) -> RunReport:
-    """Like `Vault.run`, and recorded in the environment's Dagster home."""
-    caller = Caller(vault, selection, workers, listener, stop or Cancellation())
+class Run(Protocol):
+    def __call__(self, *, workers: int | None = None, listener: Listener) -> RunReport: ...
+
+
+class _Ended(NamedTuple):
+    """The last word from Dagster's side."""
+
+    fault: str | None
+
+
+@contextmanager
+def dagster_run(vault: Vault, selection: Selection, stop: Cancellation) -> Iterator[Run]:
+    """Yields what to call in place of `Vault.run`. Enter it before any thread is started."""
     vault.refresh()  # What it would say, the run says again.
     with vault.planning.rehearsal(selection) as (planner, _):
         work = reachable_work(planner)
     if not work:
-        return vault.run(selection, workers=workers, listener=listener, stop=caller.stop)
-    layout = Layout(vault.catalog, vault.clock())
-    # On the main thread Dagster would take over the signals with which the caller cancels.
-    with (
-        open_instance(vault.project) as instance,
-        ThreadPoolExecutor(1, "qvault-dagster") as thread,
-        suppress(dg.DagsterExecutionInterruptedError),
-    ):
-        target = target_of(layout, instance, work)
-        thread.submit(
-            _job(layout, caller, target).execute_in_process,
-            run_config=_NO_CONSOLE_LOG,
-            instance=instance,
-            raise_on_error=False,
-            tags=target.tags,
-        ).result()
-    if isinstance(caller.outcome, BaseException):
-        raise caller.outcome
-    if caller.outcome is None:
-        raise VaultError("Dagster's run ended before the engine began. See why with: qvault dev")
-    return caller.outcome
+        yield partial(vault.run, selection, stop=stop)
+        return
+    home, run_id = prepare_home(vault.project), str(uuid4())
+    with _beside(vault, partial(_record, vault, selection, run_id, work)) as line:
+        # A mistake in the user's own settings is refused before any job has run.
+        if home.has_users_settings:
+            _wait_until_ready(line)
+        yield _Relay(vault, selection, stop, RunLease(vault, run_id), line).run
+
+
+def _wait_until_ready(line: Connection) -> None:
+    try:
+        answer = line.recv()
+    except EOFError:
+        raise Refusal("Dagster's process was lost as it started.", "Run again.") from None
+    if isinstance(answer, _Ended):
+        raise Refusal(answer.fault or "")
+
+
+class _Relay:
+    """The command's side: passes the engine's progress on, and holds the Dagster run's lease."""
+
+    def __init__(
+        self,
+        vault: Vault,
+        selection: Selection,
+        stop: Cancellation,
+        lease: RunLease,
+        line: Connection,
+    ) -> None:
+        self._vault, self._selection, self._stop = vault, selection, stop
+        self._lease, self._line = lease, line
+        self._outbox: SimpleQueue[Message] = SimpleQueue()
+        self._ended: _Ended | None = None
+
+    def run(self, *, workers: int | None = None, listener: Listener) -> RunReport:
+        def listen(event: Event) -> None:
+            listener(event)
+            if progress := progress_of(event):
+                self._outbox.put(progress)
+
+        self._lease.renew()
+        (relay := threading.Thread(target=self._relay, name="qvault-relay")).start()
+        try:
+            owner = self._lease.new_owner()
+            report = self._vault.run(
+                self._selection, workers=workers, listener=listen, stop=self._stop, owner=owner
+            )
+            self._outbox.put(ending_of(report))
+        except BaseException as error:
+            self._outbox.put(ending_of(error))
+            raise
+        finally:
+            relay.join()
+            # A lease that is left to die tells the sensors to end the run that Dagster still has.
+            if self._ended:
+                self._lease.release()
+        if fault := self._ended.fault if self._ended else "Its process was lost.":
+            later = "Dagster has not recorded all of this run; its sync sensor will add the rest."
+            listener(Notice(f"{later} {fault}"))
+        return report
+
+    def _relay(self) -> None:
+        with suppress(EOFError, OSError):
+            while not self._ended:
+                if self._line.poll(RELAY_SECONDS):
+                    answer = self._line.recv()
+                    self._ended = answer if isinstance(answer, _Ended) else None
+                    if answer == TERMINATED:
+                        self._stop.cancel(TERMINATED)
+                elif count := self._outbox.qsize():
+                    self._line.send([self._outbox.get() for _ in range(count)])
+                with suppress(VaultError):  # The engine meets the same fault, and reports it.
+                    self._lease.renew()
+
+
+def _record(
+    vault: Vault, selection: Selection, run_id: str, work: Sequence[Standing], line: Connection
+) -> None:
+    """Dagster's side. It lasts until the command closes the line, or dies."""
+    command = Command(vault, selection, run_id, SimpleQueue(), partial(line.send, TERMINATED))
+
+    def record() -> None:
+        fault = None
+        try:
+            from vault_assets.recording import record_run
+
+            record_run(command, work, partial(line.send, _READY))
+        except BaseException as error:
+            fault = explain_error(error)
+        with suppress(OSError):
+            line.send(_Ended(fault))
+
+    # On the main thread Dagster would take over the signals, which are for the command to heed.
+    threading.Thread(target=record, name="qvault-dagster", daemon=True).start()
+    with line, suppress(EOFError, OSError):
+        while True:
+            for message in line.recv():
+                command.inbox.put(message)
 
 
 @contextmanager
-def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
-    home = prepare_home(project)
-    overrides: dict[str, Any] = {
-        # Capturing the step's output would take the terminal away from the progress display.
-        "compute_logs": {
-            "module": "dagster._core.storage.noop_compute_log_manager",
-            "class": "NoOpComputeLogManager",
-        }
-    }
-    if home.on_sqlite:
-        overrides["event_log_storage"] = {
-            "module": OpenEventLog.__module__,
-            "class": OpenEventLog.__name__,
-            "config": {"base_dir": str(home.folder / "history" / "runs")},
-        }
-    os.environ.update(home.variables)
+def _beside(vault: Vault, task: Callable[[Connection], None]) -> Iterator[Connection]:
+    """Starts the task with one end of a line, and yields the other."""
+    ours, theirs = Pipe()
+    wait: Callable[[], object]
+    if sys.platform != "linux" or threading.active_count() > 1 or "dagster" in sys.modules:
+        (thread := threading.Thread(target=task, args=[theirs])).start()
+        wait = thread.join
+    else:
+        vault.ledger.close()  # Each process must make its own connections.
+        sys.stdout.flush()
+        if not (child := os.fork()):
+            try:
+                gc.freeze()  # A collection would copy every page that the two processes share.
+                ours.close()
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(number, signal.SIG_IGN)
+                task(theirs)
+            finally:
+                os._exit(0)
+        theirs.close()
+        wait = partial(os.waitpid, child, 0)
     try:
-        with _load_instance(home.folder, overrides) as instance:
-            yield instance
+        with ours:
+            yield ours
     finally:
-        for name in home.variables:
-            del os.environ[name]
-
-
-def _load_instance(folder: Path, overrides: dict[str, Any]) -> dg.DagsterInstance:
-    try:
-        return dg.DagsterInstance.local_temp(str(folder), overrides)
-    except Exception as error:
-        cause = redact(str(error).split("\nStack Trace")[0].strip())
-        raise Refusal(f"Dagster cannot start from {folder / SETTINGS_FILE}: {cause}") from None
-
-
-def _job(layout: Layout, caller: Caller, target: Target) -> dg.JobDefinition:
-    name = layout.job_names[target.batch]
-    return dg.Definitions(
-        assets=all_assets(layout, {ENGINE_RESOURCE}, shown=False),
-        jobs=[dg.define_asset_job(name, dg.AssetSelection.assets(*target.keys).without_checks())],
-        resources={ENGINE_RESOURCE: engine_resource(lambda: caller.vault, caller)},
-    ).resolve_job_def(name)
+        wait()

@@ -46,7 +46,11 @@ def problems_spec(layout: Layout, problems: str) -> dg.AssetSpec:
 
 
 def _written(
-    layout: Layout, graph: ColumnGraph | None, types: dict[str, dict[str, str]], asset: Asset, deps: list[dg.AssetDep]
+    layout: Layout,
+    graph: ColumnGraph | None,
+    types: dict[str, dict[str, str]],
+    asset: Asset,
+    deps: list[dg.AssetDep],
 ) -> dg.AssetSpec:
     catalog, first = layout.catalog, asset.writers[0]
     kind, name = asset.subject
@@ -54,7 +58,9 @@ def _written(
         "dagster/column_lineage": graph
         and kind is Kind.TABLE
         and _column_lineage(layout, graph, name),
-        "dagster/column_schema": graph and kind is Kind.TABLE and _column_schema(graph, name, types.get(name, {})),
+        "dagster/column_schema": graph
+        and kind is Kind.TABLE
+        and _column_schema(graph, name, types.get(name, {})),
         "dagster/table_name": name if kind is Kind.TABLE else "",
         "jobs": ", ".join(job.name for job in asset.writers),
         "batch": asset.batch,
@@ -79,7 +85,9 @@ def _column_schema(graph: ColumnGraph, table: str, types: dict[str, str]) -> dg.
     names = graph.columns_of(table)
     if not names or "*" in names:
         return None
-    return dg.TableSchema([dg.TableColumn(name_parts(name)[0], types.get(name, "")) for name in names])
+    return dg.TableSchema(
+        [dg.TableColumn(name_parts(name)[0], types.get(name, "")) for name in names]
+    )
 
 
 def _column_lineage(layout: Layout, graph: ColumnGraph, table: str) -> dg.TableColumnLineage | None:

@@ -1,7 +1,6 @@
 """The one Dagster step: runs the engine, and reports each table as it is delivered."""
 
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 
 import dagster as dg
@@ -19,20 +18,12 @@ from vault_assets.deliveries import (
 from vault_assets.layout import Asset, Layout
 from vault_assets.partitions import Place
 from vault_engine.app.orchestration import Opener, read_records
-from vault_engine.common.errors import VaultError
 from vault_engine.common.secrets import redact
 from vault_engine.planner.state import Attempt, Status
-from vault_engine.planner.work import Work
-from vault_engine.runner.events import (
-    CommandOutput,
-    Event,
-    JobEnded,
-    JobPutBack,
-    JobStarted,
-    Notice,
-)
+from vault_engine.runner.events import JobEnded, JobPutBack, Notice
 from vault_resources.dagster_internals import Cell, mark_unfinished, plan_cell, unplan_cell
 from vault_resources.engine import Engine
+from vault_resources.progress import Printed, Progress, Started, explain_error
 from vault_sensors.tags import STALLED_TAG
 
 SLOW_JOB_SECONDS = 1.0
@@ -58,7 +49,7 @@ class Step:
         self._failed: set[Cell] = set()
         self._reported: set[tuple[dg.AssetKey, int]] = set()
         self._latest: dict[dg.AssetKey, dg.AssetMaterialization] = {}
-        self._started: dict[int, tuple[Work, float]] = {}
+        self._started: dict[int, tuple[Started, float]] = {}
         self._looked_at = time.monotonic()
 
     @property
@@ -81,11 +72,9 @@ class Step:
             raise
 
     def _run(self, opener: Opener) -> Iterator[AssetEvent]:
-        caller, request, stalled = self._engine.caller, Request([], set()), None
+        request, stalled = Request([], set()), None
         try:
-            request = read_request(
-                self._context, self._layout, caller.selection if caller else None, self._is_done
-            )
+            request = read_request(self._context, self._layout, self._engine.given, self._is_done)
             self._planned |= request.planned
             for selection in request.selections:
                 for events in self._engine.run(selection, opener):
@@ -96,11 +85,8 @@ class Step:
                 if report.cancelled:
                     self._end_as_cancelled()
                 stalled = stalled or report.error
-        except VaultError as error:
-            stalled = str(error)
         except Exception as error:
-            # Dagster would store the text as it is, and a driver's may quote a secret.
-            stalled = "".join(traceback.format_exception(error))
+            stalled = explain_error(error)
         if not stalled:
             yield from self._report_kept(request)
         self._conclude(request, stalled)
@@ -119,15 +105,15 @@ class Step:
                     asset_key=key, metadata=event.metadata, data_version=version
                 )
 
-    def _follow(self, events: list[Event]) -> Iterator[AssetEvent]:
+    def _follow(self, events: list[Progress]) -> Iterator[AssetEvent]:
         ended, output, now = [], [], time.monotonic()
         for event in events:
             if isinstance(event, Notice):
-                self._context.log.info(redact(event.text))
-            elif isinstance(event, CommandOutput):
-                output.append(f"{event.work.job.name} | {event.line}")
-            elif isinstance(event, JobStarted):
-                self._started[event.work.attempt] = (event.work, now)
+                self._context.log.info(event.text)
+            elif isinstance(event, Printed):
+                output.append(event.line)
+            elif isinstance(event, Started):
+                self._started[event.attempt] = (event, now)
             elif isinstance(event, JobPutBack):
                 self._started.pop(event.attempt.id, None)
             elif isinstance(event, JobEnded):
@@ -186,8 +172,8 @@ class Step:
         for attempt, (work, since) in list(self._started.items()):
             if now - since >= SLOW_JOB_SECONDS:
                 del self._started[attempt]
-                self._context.log.info(f"{work.batch_run.describe(work.job.name)} is running.")
-                for asset in self._layout.assets_of.get(work.job.name, ()):
+                self._context.log.info(f"{work.batch_run.describe(work.job)} is running.")
+                for asset in self._layout.assets_of.get(work.job, ()):
                     key = asset.partitioning.key(
                         work.batch_run.business_date, work.batch_run.context
                     )
@@ -197,7 +183,7 @@ class Step:
         """Terminate cannot signal a run that a command started; it can only mark it."""
         run = self._instance.get_run_by_id(self._context.run.run_id)
         if run and (run.is_finished or run.status is dg.DagsterRunStatus.CANCELING):
-            self._engine.stop.cancel("its Dagster run was terminated")
+            self._engine.terminate()
 
     def _end_as_cancelled(self) -> None:
         run = self._instance.get_run_by_id(self._context.run.run_id)

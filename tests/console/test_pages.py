@@ -190,7 +190,8 @@ def test_links_to_dagster_use_its_keys_without_importing_it(project, console, mo
     assert dated in visitor.get("/job?name=a").text.lower()
     assert dated in visitor.get("/run?batch=nightly").text.lower()
     assert ":3000/guess/shop_eu_nightly" in visitor.get("/batches").text
-    code = "import sys, vault_assets.keys, vault_console.web.routes; exit('dagster' in sys.modules)"
+    modules = "vault_assets.launch, vault_assets.keys, vault_console.web.routes"
+    code = f"import sys, {modules}; exit('dagster' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -1,12 +1,14 @@
 import shutil
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from alembic.script import ScriptDirectory
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
 
 from tests.dagster_side.deployment import Deployment
 from tests.projects import Project
-from vault_assets.launch import open_instance
+from vault_assets.recording import open_instance
 from vault_engine.catalog.project import read_project
 
 _MIGRATIONS = {}
@@ -22,6 +24,14 @@ def migrations_read_once(monkeypatch):
         return _MIGRATIONS.setdefault(folder, read(config))
 
     monkeypatch.setattr(ScriptDirectory, "from_config", remembered)
+
+
+@pytest.fixture(autouse=True)
+def engines_made_once(monkeypatch):
+    """Dagster makes an engine for each look at its runs, and so compiles every query afresh."""
+    monkeypatch.setattr(
+        sqlite_run_storage, "create_engine", cache(sqlite_run_storage.create_engine)
+    )
 
 
 @pytest.fixture(scope="session")

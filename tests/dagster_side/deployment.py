@@ -139,6 +139,11 @@ class Deployment:
         self.project.set_time(time.strftime("%Y-%m-%dT%H:%M:%S+00:00", later))
 
 
+def is_running(project, job="slow", date=None):
+    time.sleep(0.25)  # Each look reads the whole project.
+    return project.jobs(date)[job] == "RUNNING"
+
+
 def by_date(table, select="SELECT {{ business_date }} AS d"):
     return (
         f"DELETE FROM {table} WHERE d = {{{{ business_date }}}};\nINSERT INTO {table} {select};\n"

@@ -1,3 +1,5 @@
+import logging
+
 import dagster as dg
 
 from tests.dagster_side.deployment import chain, key
@@ -38,7 +40,9 @@ def assert_checked(deployment):
 def test_data_checks_are_reported_for_each_partition(project, deploy):
     checked_chain(project)
     deployment = deploy(project)
-    assert not deployment.materialize(span=("2013-01-01", "2013-01-03")).success
+    good = deployment.materialize(date="2013-01-01")
+    assert not [e for e in deployment.instance.all_logs(good.run_id) if e.level >= logging.WARNING]
+    assert not deployment.materialize(span=("2013-01-02", "2013-01-03")).success
     deployment.tick("sync")
     assert_checked(deployment)
     deployment.assert_grid_agrees_with_status()
@@ -78,6 +82,16 @@ def test_a_deadline_is_missed_by_the_clock_though_nothing_ran(project, deploy):
         assert verdicts([missed]) == [("2013-01-01", "ERROR")]
         assert "flag go" in missed.description
     assert deployment.instance.get_runs_count() == 0
+
+
+def test_a_deadline_at_risk_is_then_missed(project, deploy):
+    chain(project, 1, flags=["go"], estimate="2h")
+    project.daily(1, kpis={"six": {"jobs": ["s.c"], "finish_by": "06:00"}})
+    deployment = deploy(project)
+    for hour, severity in (("05", "WARN"), ("07", "ERROR")):
+        project.set_time(f"2013-01-02T{hour}:00+00:00")
+        deployment.tick("deadlines")
+        assert verdicts(results(deployment, "kpi.six", "on_time")) == [("2013-01-01", severity)]
 
 
 def test_a_deadline_that_is_met_passes_and_can_be_judged_by_hand(project, deploy):

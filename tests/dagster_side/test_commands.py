@@ -1,15 +1,21 @@
+import os
 import signal
 import socket
 from pathlib import Path
 
 import dagster as dg
+import pytest
 import yaml
 
-from tests.dagster_side.deployment import chain, key
-from tests.dagster_side.test_materialize import ENDLESS, is_running
+from tests.dagster_side.deployment import chain, is_running, key
+from tests.dagster_side.test_materialize import ENDLESS
 from tests.demo.figures import assert_demo_figures
 from tests.projects import Project, wait_until
-from vault_assets import home
+from vault_assets import home, recording
+from vault_engine.common.secrets import remember
+from vault_engine.runner.events import Notice
+from vault_engine.runner.report import RunReport
+from vault_resources.progress import ending_of, progress_of
 
 
 def plain_instance(project, environment=""):
@@ -68,24 +74,53 @@ def test_several_batches_are_one_run_in_the_environments_own_home(project):
     assert not (project.root / ".qvault" / "dagster").exists()
 
 
-def test_ctrl_c_cancels_the_dagster_run_too(project):
+@pytest.mark.parametrize("how", ["ctrl_c", "terminate"])
+def test_a_command_and_its_dagster_run_are_cancelled_together(project, deploy, how):
+    project.job("first", "CREATE OR REPLACE TABLE s.first AS SELECT 1 AS n", priority=9)
     project.job("slow", ENDLESS)
-    with project.start("run", "--dagster") as process:
+    deployment = deploy(project)
+    with project.start("run", "--dagster", "--workers", "1", start_new_session=True) as process:
         try:
-            wait_until(lambda: is_running(project))
-            process.send_signal(signal.SIGINT)
+            if how == "ctrl_c":
+                wait_until(lambda: is_running(project))
+                os.killpg(process.pid, signal.SIGINT)  # As a terminal does.
+            else:
+                deployment.terminate_when(lambda: deployment.materializations("s.first")).join()
             output, _ = process.communicate(timeout=120)
         finally:
             process.kill()
     assert "Cancelled. Work that had committed is kept." in output
     assert "Traceback" not in output
     assert statuses(project) == ["CANCELED"]
+    assert len(deployment.materializations("s.first")) == 1
+    assert project.jobs() == {"first": "SUCCESS", "slow": "FAILED"}
+
+
+def test_the_jobs_run_though_dagster_cannot_record_them(project, deploy, monkeypatch):
+    chain(project, 1)
+    deployment = deploy(project)
+    monkeypatch.setattr(recording, "target_of", lambda *_: 1 / 0)
+    said = project.cli("run", "--dagster", expect=0).text
+    assert "sync sensor will add the rest" in said and "ZeroDivisionError" in said
+    assert "now reported: 3" in deployment.tick("sync")
+
+
+def test_a_secret_that_the_engine_meets_is_hidden_before_it_is_passed_on():
+    remember(["met-on-the-way"])
+    texts = [
+        Notice("met-on-the-way"),
+        RunReport(error="met-on-the-way"),
+        KeyError("met-on-the-way"),
+    ]
+    passed_on = [progress_of(texts[0]), *map(ending_of, texts[1:])]
+    assert all("***" in repr(each) and "met-on" not in repr(each) for each in passed_on)
 
 
 def test_a_projects_own_dagster_settings_count(project):
     chain(project, 1)
     project.write("dagster.yaml", "run_retries: {max_retries: many}")
     assert "dagster.yaml" in project.cli("run", "--dagster", expect=2).err
+    assert project.log() == []
     project.write("dagster.yaml", "run_retries: {max_retries: 2}")
     project.cli("run", "--dagster", expect=0)
     with plain_instance(project) as instance:

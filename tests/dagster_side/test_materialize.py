@@ -8,7 +8,7 @@ from dagster._core.definitions.data_version import CachingStaleStatusResolver, S
 from dagster._core.loader import LoadingContextForTest
 from dagster_duckdb import DuckDBResource
 
-from tests.dagster_side.deployment import break_middle, by_date, chain, failure, key
+from tests.dagster_side.deployment import break_middle, by_date, chain, failure, is_running, key
 from tests.projects import wait_until
 from vault_assets import build_definitions
 from vault_engine.common.errors import Refusal
@@ -143,10 +143,6 @@ def test_dagster_calls_a_table_unsynced_only_when_its_source_has_changed(project
     project.write("a.csv", "n\n2\n")
     assert deployment.materialize("s.a", date=date).success
     assert statuses() == [StaleStatus.FRESH, StaleStatus.STALE]
-
-
-def is_running(project):
-    return "RUNNING" in project.jobs().values()
 
 
 @pytest.mark.parametrize("how", ["signal", "mark"])

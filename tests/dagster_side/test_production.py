@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from tests.dagster_side.deployment import chain, failure, key
 from tests.projects import wait_until
 from tests.servers import PASSWORD_USER, fakesnow_server, postgres_rows, postgres_server
-from vault_assets.launch import open_instance
+from vault_assets.recording import open_instance
 from vault_engine.catalog.project import read_project
 
 SECRET = "open-sesame-4711"

@@ -1,12 +1,11 @@
 import os
-import subprocess
-import sys
+import runpy
 
 import dagster as dg
 import pytest
 
-from tests.dagster_side.deployment import REQUESTING, break_middle, chain, failure, key
-from tests.dagster_side.test_materialize import ENDLESS, is_running
+from tests.dagster_side.deployment import REQUESTING, break_middle, chain, failure, is_running, key
+from tests.dagster_side.test_materialize import ENDLESS
 from tests.job_tables.rows import in_table, insert, rebuild
 from tests.planner.builders import file_job, numbers, send, table_job
 from tests.projects import wait_until
@@ -85,7 +84,7 @@ def test_a_killed_run_ends_in_a_final_state_and_the_rest_goes_on(project, deploy
     deployment = deploy(project)
     with project.start("run", "--dagster", "--workers", "1") as process:
         try:
-            wait_until(lambda: is_running(project))
+            wait_until(lambda: is_running(project) and deployment.instance.get_runs_count())
             assert deployment.tick() == "Another run has the warehouse."
         finally:
             process.kill()
@@ -248,10 +247,10 @@ def test_sync_follows_the_ledger_through_a_reset(project, deploy):
         project.cli("reset", "--yes", expect=0)
 
 
-def test_the_entry_point_falls_back_to_a_copy_of_the_demo(tmp_path):
-    code = "from vault_assets.definitions import defs; print(len(defs.resolve_all_asset_specs()))"
-    shown = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert int(shown) >= 12
+def test_the_entry_point_falls_back_to_a_copy_of_the_demo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    definitions = runpy.run_module("vault_assets.definitions")["defs"]
+    assert len(definitions.resolve_all_asset_specs()) >= 12
     assert (tmp_path / "flights-demo" / "vault.yaml").exists()
 
 

@@ -4,9 +4,19 @@ import random
 
 import dagster as dg
 import pytest
+import yaml
 from dagster._core.storage.tags import RESUME_RETRY_TAG
+from dagster.components.scaffold.scaffold import get_scaffolder
 
-from tests.dagster_side.deployment import Deployment, break_middle, by_date, chain, failure, key
+from tests.dagster_side.deployment import (
+    Deployment,
+    break_middle,
+    by_date,
+    chain,
+    failure,
+    is_running,
+    key,
+)
 from tests.planner.bad_week import seeds
 from tests.planner.builders import file_job, send, table_job
 from tests.projects import wait_until
@@ -50,7 +60,7 @@ class Story:
 
     def terminate(self, day):
         self._hang(day)
-        operator = self.deployment.terminate_when(lambda: self._is_running(day))
+        operator = self.deployment.terminate_when(lambda: is_running(self.project, "s/b", day))
         result = self.deployment.materialize(span=WHOLE)
         operator.join()
         assert result.dagster_run.status is dg.DagsterRunStatus.CANCELED
@@ -59,7 +69,7 @@ class Story:
         self._hang(day)
         with self.project.start("run", "--from", day, "--rerun", "--dagster") as process:
             try:
-                wait_until(lambda: self._is_running(day))
+                wait_until(lambda: is_running(self.project, "s/b", day))
             finally:
                 process.kill()
 
@@ -67,9 +77,6 @@ class Story:
         break_middle(self.project, None, **CHECKED)
         self.project.cli("run", expect=0)
         break_middle(self.project, day, hangs=True, **CHECKED)
-
-    def _is_running(self, day):
-        return self.project.jobs(day)["s/b"] == "RUNNING"
 
 
 def assert_verdicts_agree(deployment):
@@ -110,6 +117,9 @@ def test_a_table_shows_its_rows_and_its_stale_dates(project, deploy):
     deployment = deploy(project)
     deployment.tick("sync")
     assert deployment.observed("main.b") == {"dagster/row_count": 2}
+    columns = deployment.graph.get(key("main.b")).metadata["dagster/column_schema"].columns
+    described = project.sql("DESCRIBE b")
+    assert [(each.name, each.type) for each in columns] == [row[:2] for row in described]
     send(project, "a", 1, 5)
     project.run()
     deployment.tick("sync")
@@ -243,6 +253,16 @@ def test_two_components_stand_beside_a_teams_own_assets(project, demo):
     )
     assert result.success
     assert seen == [7]
+
+
+def test_the_scaffold_names_the_project_as_seen_from_its_own_folder(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "defs" / "shop").mkdir(parents=True)
+    scaffolder = get_scaffolder(QueryVaultComponent)
+    options = scaffolder.get_scaffold_params()(project_dir="project", key_prefix="shop")
+    scaffolder.scaffold(dg.ScaffoldRequest("Vault", folder, "yaml", tmp_path, options))
+    written = yaml.safe_load((folder / "defs.yaml").read_text())["attributes"]
+    assert written == {"project_dir": "../../project", "key_prefix": "shop"}
 
 
 def _component(folder, prefix):

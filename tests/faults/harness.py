@@ -15,7 +15,7 @@ from tests.dagster_side.deployment import Deployment
 from tests.faults import victim
 from tests.forking import processes
 from tests.servers import postgres_rows
-from vault_assets.launch import open_instance
+from vault_assets.recording import open_instance
 from vault_engine.catalog.project import read_project
 from vault_engine.ledger.log_store import ended_attempts
 from vault_engine.ledger.tables.hub import messages

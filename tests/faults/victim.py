@@ -7,7 +7,8 @@ import threading
 import time
 from itertools import count
 
-from vault_assets.launch import run_through_dagster
+import vault_assets.recording  # noqa: F401 - else each victim would load Dagster for itself
+from vault_assets.launch import dagster_run
 from vault_engine.app.going_back import GoingBack, undoing
 from vault_engine.app.resident import ResidentWorker
 from vault_engine.app.sandbox import Trying
@@ -69,7 +70,8 @@ def run(root, pipe, task="run", day=None, plant=None, nth=0, delay=0.0, split_co
                 working()
                 Trying(vault, stop=stop).try_jobs(["s/b"], first=day)
             elif plant == "cancel":
-                run_through_dagster(vault, Selection(), listener=listen, stop=stop)
+                with dagster_run(vault, Selection(), stop) as run:
+                    run(listener=listen)
             else:
                 vault.run(listener=listen, stop=stop)
     except VaultError:

@@ -79,6 +79,8 @@ def test_each_attempt_has_its_lineage_counts_and_checks(shop):
     (output,), (source, checked) = done["outputs"], done["inputs"]
     assert (source["name"], output["name"]) == ("warehouse.raw.orders", "warehouse.fact.sales")
     assert output["outputFacets"]["outputStatistics"]["rowCount"] == 2
+    fields = output["facets"]["schema"]["fields"]
+    assert [(f["name"], f["type"]) for f in fields] == [("id", "BIGINT"), ("twice", "BIGINT")]
     (origin,) = output["facets"]["columnLineage"]["fields"]["twice"]["inputFields"]
     assert (origin["name"], origin["field"]) == ("warehouse.raw.orders", "amount")
     assertions = checked["inputFacets"]["dataQualityAssertions"]["assertions"]

@@ -1,6 +1,7 @@
 """Loads from a bucket or an SFTP server follow the rules for local files."""
 
 import sys
+from functools import cache
 
 import pytest
 
@@ -12,7 +13,11 @@ from vault_engine.loads.remote.stores import RemoteStore
 
 @pytest.fixture(scope="module")
 def new_bucket():
-    with s3_server() as new:
+    with s3_server() as new, pytest.MonkeyPatch.context() as patch:
+        from botocore import session
+
+        # Each client would read and parse the description of S3's API again.
+        patch.setattr(session, "create_loader", cache(session.create_loader))
         yield new
 
 

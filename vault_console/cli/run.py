@@ -3,7 +3,8 @@
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,7 @@ from vault_console.cli.common import (
 from vault_engine.common.errors import Refusal
 
 if TYPE_CHECKING:
+    from vault_assets.launch import Run
     from vault_engine.app.vault import Vault
     from vault_engine.planner.selection import Selection
     from vault_engine.runner.cancellation import Cancellation
@@ -134,18 +136,14 @@ def run_and_show(
     from vault_console.cli.progress import progress_display
     from vault_console.cli.summary import print_summary
 
-    with (
-        stop_on_signals() as stop,
-        progress_display(quiet=as_json, live=sys.stdout.isatty()) as listener,
-    ):
+    with stop_on_signals() as stop, ExitStack() as stack:
+        start: Run = partial(vault.run, selection, stop=stop)
         if dagster:
-            from vault_assets.launch import run_through_dagster
+            from vault_assets.launch import dagster_run
 
-            report = run_through_dagster(
-                vault, selection, workers=workers, listener=listener, stop=stop
-            )
-        else:
-            report = vault.run(selection, workers=workers, listener=listener, stop=stop)
+            start = stack.enter_context(dagster_run(vault, selection, stop))
+        with progress_display(quiet=as_json, live=sys.stdout.isatty()) as listener:
+            report = start(workers=workers, listener=listener)
     print_summary(report, place, as_json=as_json)
     return report.exit_status
 

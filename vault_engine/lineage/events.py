@@ -141,7 +141,10 @@ def _output(story: AttemptStory, table: str, ended: Attempt | None) -> events.Ou
     about: dict[str, Any] = {}
     counts: dict[str, Any] = {}
     if ended and table in story.columns:
-        fields = (facets.schema_dataset.SchemaDatasetFacetFields(name, kind) for name, kind in story.columns[table].items())
+        fields = (
+            facets.schema_dataset.SchemaDatasetFacetFields(name, kind)
+            for name, kind in story.columns[table].items()
+        )
         about["schema"] = facets.schema_dataset.SchemaDatasetFacet(list(fields), **_BY)
         if lineage := dict(_column_lineage(story, table)):
             about["columnLineage"] = facets.column_lineage_dataset.ColumnLineageDatasetFacet(

@@ -69,6 +69,8 @@ def _path(project: Project) -> Path:
 def remembered_types(project: Project) -> dict[str, dict[str, str]]:
     """By table and column. A table that was looked for in vain has no columns."""
     try:
-        return {table: {**types} for table, types in json.loads(_path(project).read_bytes()).items()}
+        return {
+            table: {**types} for table, types in json.loads(_path(project).read_bytes()).items()
+        }
     except (OSError, ValueError, TypeError, AttributeError):
         return {}
