@@ -14,7 +14,7 @@ from vault_resources.dagster_internals import Cell
 from vault_sensors.tags import SENSOR_TAG, STALLED_TAG
 
 PARTITION_TAG = "dagster/partition"
-_PARENT_BACKFILL_TAG = "dagster/parent_backfill_id"
+_BACKFILL_TAG, _PARENT_BACKFILL_TAG = "dagster/backfill", "dagster/parent_backfill_id"
 RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
 
 
@@ -61,6 +61,7 @@ def read_request(
         return Request([Selection(jobs=_job_names(assets))], planned)
     if _follows_a_failure(context):
         owed = [asset for asset in assets if asset in partitioned or not is_done(asset)]
+        owed += _rest_of_backfill(context, layout, partitioned[0]) if partitioned else []
         named = _materialize(layout, assets, keys, planned).named
         selections = map(_what_is_left, _materialize(layout, owed, keys, planned).selections)
         return Request(list(selections), planned, named, finishes=True)
@@ -74,6 +75,14 @@ def _follows_a_failure(context: dg.AssetExecutionContext) -> bool:
         return not parent.is_success and STALLED_TAG not in parent.tags
     backfill = (name := run.tags.get(_PARENT_BACKFILL_TAG)) and instance.get_backfill(name)
     return bool(backfill and backfill.status.value in ("COMPLETED_FAILED", "FAILED", "CANCELED"))
+
+
+def _rest_of_backfill(context: dg.AssetExecutionContext, layout: Layout, one: Asset) -> list[Asset]:
+    """Its other runs' tables: a job may wait for a reader of its own table, on an earlier date."""
+    name = context.run.tags.get(_BACKFILL_TAG)
+    backfill = context.instance.get_backfill(name) if name else None
+    keys = (backfill and backfill.asset_selection) or ()
+    return [asset for key in keys if (asset := layout.assets.get(key)) and asset.batch == one.batch]
 
 
 def _what_is_left(selection: Selection) -> Selection:

@@ -13,6 +13,7 @@ from vault_assets.deliveries import ATTEMPT, LEDGER, Outcome, event_for, ledger_
 from vault_assets.layout import Layout
 from vault_assets.specs import asset_specs, external_specs
 from vault_assets.targets import target_of
+from vault_engine.app.lineage import known_types
 from vault_engine.app.orchestration import note_key_prefix, read_records
 from vault_engine.app.vault import Vault
 from vault_engine.catalog.jobs import digest
@@ -32,6 +33,7 @@ class AssetBridge:
         self._loaded = self._current = loaded
         self._is_sound, self._colours = is_sound, Colours()
         self._outdated = {loaded: False}
+        self._loaded_types = known_types(loaded.catalog.project)
         self._registered: tuple[str, int] | None = None
 
     def layout(self, vault: Vault) -> Layout:
@@ -44,7 +46,9 @@ class AssetBridge:
         layout = self.layout(vault)
         if layout not in self._outdated:
             self._outdated = {layout: _appearance(layout) != self._loaded_appearance}
-        return self._outdated[layout] or not self._is_sound
+        # The columns of a loaded table are known only once it has run.
+        new_columns = known_types(vault.project) != self._loaded_types
+        return self._outdated[layout] or new_columns or not self._is_sound
 
     @cached_property
     def _loaded_appearance(self) -> str:

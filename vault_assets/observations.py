@@ -17,7 +17,7 @@ def observe(
     stale: Mapping[str | None, str],
 ) -> None:
     """Reports what Dagster lacks. `stale` has the reason for each partition that is."""
-    # An asset's page shows only its latest observation, so that one must sum it all up.
+    # Dagster takes the row count from the latest observation alone, so that one sums it all up.
     facts: dict[str, Any] = {ROW_COUNT: rows, STALE: _summary(stale)}
     latest = _observed(instance, key, None, since_materialized=bool(stale))
     if facts == {name: latest[name].value if name in latest else None for name in facts}:

@@ -32,7 +32,7 @@ class Deployment:
         dg.Definitions.validate_loadable(self.definitions)
         self.graph = self.definitions.resolve_asset_graph()
 
-    def materialize(self, *tables, date=None, span=None, **options):
+    def materialize(self, *tables, date=None, span=None, tags=None, **options):
         job = self.definitions.resolve_implicit_global_asset_job_def()
         return job.execute_in_process(
             QUIET,
@@ -40,7 +40,7 @@ class Deployment:
             partition_key=date,
             raise_on_error=False,
             asset_selection=list(map(key, tables)) or None,
-            tags=dict(zip(RANGE_TAGS, span, strict=True)) if span else None,
+            tags=dict(zip(RANGE_TAGS, span, strict=True)) if span else tags,
             **options,
         )
 

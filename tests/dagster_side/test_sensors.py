@@ -133,8 +133,8 @@ def test_a_broken_project_is_named_and_nothing_is_requested(project, deploy):
 
 def test_a_job_that_dagster_has_not_loaded_yet_runs_all_the_same(project, deploy):
     chain(project, 1)
+    project.run()
     deployment = deploy(project)
-    deployment.catch_up()
     assert deployment.tick("definitions") == "Dagster shows the project as it stands."
     project.job("s/new", "CREATE OR REPLACE TABLE s.new AS SELECT * FROM s.c")
     assert "has changed" in deployment.tick("definitions")

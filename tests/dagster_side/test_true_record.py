@@ -5,6 +5,7 @@ import random
 import dagster as dg
 import pytest
 import yaml
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.storage.tags import RESUME_RETRY_TAG
 from dagster.components.scaffold.scaffold import get_scaffolder
 
@@ -210,6 +211,39 @@ def test_re_executing_a_failed_backfill_finishes_what_is_left(project, deploy):
         assert len(project.log()) - before <= 12
     assert set(project.dates().values()) == {"SUCCESS"}
     agree(deployment)
+
+
+def test_each_run_of_a_re_executed_backfill_succeeds_in_any_order(project, deploy):
+    chain(project)
+    # With no filter on the date, s/a may not go on to the next one until s/b has read it.
+    project.job("s/b", by_date("s.b", "SELECT if(count(*) = 2, error('bad'), max(d)) FROM s.a"))
+    deployment = deploy(project)
+    assert not deployment.materialize(span=WHOLE).success
+    project.job("s/b", by_date("s.b", "SELECT max(d) FROM s.a"))
+    assert project.jobs(DAYS[2])["s/a"] == "WAITING"
+    tables = [key(f"s.{name}") for name in "abc"]
+    for name, status in (("old", "COMPLETED_FAILED"), ("new", "REQUESTED")):
+        backfill = PartitionBackfill(
+            name, BulkActionStatus(status), False, {}, 0.0, asset_selection=tables
+        )
+        deployment.instance.add_backfill(backfill)
+    tags = {"dagster/backfill": "new", "dagster/parent_backfill_id": "old"}
+    for part, day in ((["s.a"], DAYS[2]), (["s.b", "s.c"], DAYS[1]), (["s.b", "s.c"], DAYS[2])):
+        assert deployment.materialize(*part, date=day, tags=dict(tags)).success
+    assert project.column("SELECT d::text FROM s.c ORDER BY d") == list(DAYS)
+    agree(deployment)
+
+
+def test_the_definitions_reload_once_a_loads_columns_are_known(project, deploy):
+    project.daily(1)
+    file_job(project, "a", [1])
+    deployment = deploy(project)
+    assert "as it stands" in deployment.tick("definitions")
+    project.run()
+    assert "being reloaded" in deployment.tick("definitions")
+    deployment = deploy(project)
+    assert deployment.graph.get(key("main.a")).metadata["dagster/column_schema"].columns
+    assert "as it stands" in deployment.tick("definitions")
 
 
 def test_a_broken_project_keeps_its_graph_and_sensors_and_recovers(project, deploy):
