@@ -59,8 +59,7 @@ def route_names(folder):
     def walk(routes, prefix=""):
         for route in routes:
             path = prefix + getattr(route, "path", "")
-            inner = getattr(route, "original_router", route)
-            yield from walk(getattr(inner, "routes", ()), path)
+            yield from walk(getattr(route, "routes", ()), path)
             yield from (f"route {verb} {path}" for verb in getattr(route, "methods", None) or ())
 
     return walk(create_app(folder).routes)

@@ -57,7 +57,8 @@ def create_app(
     app.state.sites, app.state.background = sites, background
     app.state.metrics, app.state.host, app.state.edits = metrics, host, edits
     for module in (publish_route, hub_routes, signal_routes, server_routes):
-        app.include_router(module.router)
+        # `include_router` would work out every route again, while the first request waits.
+        app.routes.extend(module.router.routes)
     handle_errors(app)
     app.add_middleware(Gate, sites=sites)
     app.add_middleware(Measured, metrics=metrics)
