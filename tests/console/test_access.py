@@ -39,13 +39,11 @@ def test_actions_need_the_pages_own_origin_and_token(console):
     assert "area.pause sales" in visitor.do("area", 200, {"Origin": visitor.url}, **PAUSE)
 
 
-@pytest.mark.parametrize(
-    "back", ["//example.test", "/\\example.test", "http://example.test", "/\t/x"]
-)
-def test_a_form_never_leads_to_another_site(console, back):
+def test_a_form_never_leads_to_another_site(console):
     visitor = console()
-    reply = visitor.http.post("/do/area", data=PAUSE | {"token": visitor.token(), "back": back})
-    assert reply.headers["location"] == "/"
+    for back in ("//example.test", "/\\example.test", "http://example.test", "/\t/x"):
+        reply = visitor.http.post("/do/area", data=PAUSE | {"token": visitor.token(), "back": back})
+        assert reply.headers["location"] == "/", back
 
 
 def test_elsewhere_a_stranger_sees_and_changes_nothing(console):

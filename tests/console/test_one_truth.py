@@ -12,6 +12,8 @@ from vault_engine.app.signals import carry_out, claim_next
 from vault_engine.app.vault import Vault
 from vault_engine.reports import preview
 from vault_engine.runner.cancellation import Cancellation
+from vault_engine.runner.report import RunReport
+from vault_engine.signals.run_requests import RequestQueue
 
 DAY = {"batch": "nightly", "date": "2013-01-01"}
 STOP = DAY | {"as": "failed"}
@@ -57,6 +59,24 @@ def test_a_request_that_was_taken_up_does_not_begin_after_a_stop(project, consol
     assert "run.cancel 2" in visitor.read("/audit")
     assert set(project.dates().values()) == {"FAILED"}
     assert project.log() == []
+
+
+def test_a_request_that_a_restart_cuts_short_does_not_lift_a_stop(project, console):
+    project.daily(1)
+    project.job("a", TABLE)
+    visitor = console()
+    visitor.do("run")
+
+    def stopped_and_then_cancelled():
+        visitor.do("batch-stop", **STOP)
+        return RunReport(cancelled=True, error="The server is stopping.")
+
+    with project.vault() as vault:
+        queue = RequestQueue(vault.ledger, vault.clock, 60)
+        queue.carry_out(claim_next(vault), stopped_and_then_cancelled)
+        assert claim_next(vault) is None
+    assert "run.cancel 1" in visitor.read("/audit")
+    assert project.dates() == {"2013-01-01": "FAILED"}
 
 
 def test_a_broken_project_is_a_banner_over_pages_that_work(project, console):

@@ -4,12 +4,9 @@ import sys
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-import pytest
-
 from tests.console.visiting import Visitor, failed_night
 from tests.hub.serving import SUBSCRIPTION, TOPIC, serving
 from tests.projects import wait_until
-from tests.servers import postgres_server
 from vault_console.web import choices, lookout
 from vault_console.web.charts import TimeAxis
 from vault_console.web.routes import PAGES
@@ -41,26 +38,25 @@ def test_every_link_of_an_empty_project_opens(console):
     assert "Nothing has run yet" in visitor.read("/")
 
 
-def test_the_pages_work_on_a_postgresql_ledger(project):
+def test_the_pages_work_on_a_postgresql_ledger(project, postgres):
     kpis = {"by_six": {"jobs": ["mart/daily"], "finish_by": "06:00"}}
-    with postgres_server() as postgres:
-        failed_night(project, days=2, ledger={"url": postgres.new_database()}, kpis=kpis)
-        with serving(project, edits=True) as server:
-            visitor = Visitor(server)
-            assert "resumes at statement 2" in visitor.read("/job?name=sales/fact")
-            assert "Failed statements 1" in visitor.read("/job-health")
-            visitor.do("job-switch", job="sales/fact", statement=2, switch="off")
-            visitor.do("run", batch="nightly", date="2013-01-01")
-            with project.vault() as vault:
-                carry_out(vault, claim_next(vault), Cancellation())
-            lake = server.caller()
-            lake.put(TOPIC, {})
-            lake.put(SUBSCRIPTION, {"topic": "lake/loads"})
-            lake.publish({})
-            assert "2013-01-01 Partly run" in visitor.read("/batches")
-            assert "job.off sales/fact" in visitor.read("/audit?action=OFF&subject=les/")
-            missed = set(PAGES) - follow_every_link(visitor)
-            assert missed <= {"/event", "/file", "/login", "/trial", "/what-if"}
+    failed_night(project, days=2, ledger={"url": postgres.new_database()}, kpis=kpis)
+    with serving(project, edits=True) as server:
+        visitor = Visitor(server)
+        assert "resumes at statement 2" in visitor.read("/job?name=sales/fact")
+        assert "Failed statements 1" in visitor.read("/job-health")
+        visitor.do("job-switch", job="sales/fact", statement=2, switch="off")
+        visitor.do("run", batch="nightly", date="2013-01-01")
+        with project.vault() as vault:
+            carry_out(vault, claim_next(vault), Cancellation())
+        lake = server.caller()
+        lake.put(TOPIC, {})
+        lake.put(SUBSCRIPTION, {"topic": "lake/loads"})
+        lake.publish({})
+        assert "2013-01-01 Partly run" in visitor.read("/batches")
+        assert "job.off sales/fact" in visitor.read("/audit?action=OFF&subject=les/")
+        missed = set(PAGES) - follow_every_link(visitor)
+        assert missed <= {"/event", "/file", "/login", "/trial", "/what-if"}
 
 
 def test_every_link_opens_with_contexts_stages_requests_and_events(project, console):
@@ -146,26 +142,27 @@ def test_health_agrees_with_the_log_though_rows_are_copied_again(project, consol
     assert "Failed statements 2" in console().read("/job-health")
 
 
-@pytest.mark.parametrize(
-    ("path", "status", "says"),
-    [
-        ("/job?name=sales/fakt", 404, "Did you mean sales/fact"),
-        ("/job?name=sales/fact&event=99", 404, "has not been initialised"),
-        ("/batch?name=nighly", 404, "Did you mean nightly"),
-        ("/batch?name=nightly&before=1e99", 422, "not a whole number"),
-        ("/run?batch=nightly&date=soon", 422, "soon"),
-        (f"{RUN}&context=region=moon", 404, "has not been initialised"),
-        ("/preview?mode=again", 422, "There is no mode"),
-        ("/job-health?days=9999", 422, "from 1 to 366"),
-        ("/event?id=7", 404, "There is no event 7"),
-        ("/topic?name=x", 404, "There is no topic"),
-        ("/jobs?q=%00", 422, "NUL"),
-    ],
-)
-def test_a_bad_address_gets_its_cause(project, console, path, status, says):
+BAD_ADDRESSES = [
+    ("/job?name=sales/fakt", 404, "Did you mean sales/fact"),
+    ("/job?name=sales/fact&event=99", 404, "has not been initialised"),
+    ("/batch?name=nighly", 404, "Did you mean nightly"),
+    ("/batch?name=nightly&before=1e99", 422, "not a whole number"),
+    ("/run?batch=nightly&date=soon", 422, "soon"),
+    (f"{RUN}&context=region=moon", 404, "has not been initialised"),
+    ("/preview?mode=again", 422, "There is no mode"),
+    ("/job-health?days=9999", 422, "from 1 to 366"),
+    ("/event?id=7", 404, "There is no event 7"),
+    ("/topic?name=x", 404, "There is no topic"),
+    ("/jobs?q=%00", 422, "NUL"),
+]
+
+
+def test_a_bad_address_gets_its_cause(project, console):
     project.daily(1)
     project.job("sales/fact", "create or replace table sales.fact as select 1 as n")
-    assert says in console().read(path, status)
+    visitor = console()
+    for path, status, says in BAD_ADDRESSES:
+        assert says in visitor.read(path, status), path
 
 
 def test_a_broken_project_lists_its_problems(project, console):
@@ -199,6 +196,7 @@ def test_a_large_project_is_surveyed_by_a_child_and_shows_what_matters(
     project, console, monkeypatch
 ):
     monkeypatch.setattr(lookout, "SMALL", 1)
+    monkeypatch.setattr(lookout, "keep_out_of_collections", lambda: None)  # It walks all tests.
     monkeypatch.setattr(choices, "PAGE_SIZE", 2)
     project.job("fx/rates", "create or replace table rates as select 1 as n", flags=["rates_in"])
     failed_night(project, business_areas={"orders": {"jobs": ["raw/orders"]}})

@@ -12,6 +12,7 @@ def text_of(response):
 class Visitor:
     def __init__(self, server):
         self.server, self.http, self.url = server, server.http, server.url
+        self._token = self._token_for = None
 
     def get(self, path, expect=200, **options):
         response = self.http.get(path, follow_redirects=True, **options)
@@ -25,7 +26,10 @@ class Visitor:
 
     def token(self):
         """Someone who is signed in has the sign-out form, and anyone else the portal's."""
-        return re.search(r'name="token" value="(\w+)"', self.get("/portal").text)[1]
+        if self._token_for != dict(self.http.cookies):
+            self._token = re.search(r'name="token" value="(\w+)"', self.get("/portal").text)[1]
+            self._token_for = dict(self.http.cookies)
+        return self._token
 
     def do(self, action, expect=200, headers=None, **fields):
         """Returns the text of the page that follows, with its notice."""
