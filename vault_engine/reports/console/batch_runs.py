@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from vault_engine.planner.board import ABSENT, UNTOUCHED
 from vault_engine.planner.state import FOREVER, BatchRun, Control, Status
 from vault_engine.reports.console.situation import Owed, Situation
 
+FEW_JOBS = 300
+
 
 class Placed(NamedTuple):
     """A job's state in one batch run."""
@@ -30,7 +32,10 @@ class Placed(NamedTuple):
 
 @contextmanager
 def reading(ledger: Ledger, catalog: Catalog, situation: Situation) -> Iterator["BatchRuns"]:
-    look = as_if_renamed(ledger, catalog) if situation.has_work_to_move else ledger.read()
+    look: AbstractContextManager[Transaction] = ledger.read()
+    if situation.has_work_to_move:
+        # A large project's attempts take seconds to move, so its logs follow with the next run.
+        look = as_if_renamed(ledger, catalog, with_attempts=len(catalog.jobs) <= FEW_JOBS)
     with look as transaction:
         yield BatchRuns(transaction, catalog, situation)
 

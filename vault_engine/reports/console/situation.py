@@ -62,7 +62,7 @@ def ledger_revision(ledger: Ledger) -> int:
 
 def survey(planning: Planning) -> Situation:
     session = planning.session()
-    with session.reading() as (transaction, view):
+    with session.reading(with_attempts=False) as (transaction, view):
         session.planner.advance()
         owed = map(_owed, unfinished_work(session.planner))
         return Situation(
