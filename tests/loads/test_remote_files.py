@@ -1,12 +1,16 @@
 """Loads from a bucket or an SFTP server follow the rules for local files."""
 
 import sys
+from contextlib import nullcontext
 from functools import cache
+from unittest.mock import Mock
 
 import pytest
 
 from tests.loads.stores import SECRET, s3_server, sftp_server
 from tests.projects import ran
+from vault_engine.catalog.load_urls import remote_url
+from vault_engine.common.errors import JobError
 from vault_engine.loads.remote import clients
 from vault_engine.loads.remote.stores import RemoteStore
 
@@ -174,6 +178,29 @@ def test_a_bucket_that_is_not_there_is_an_error_and_no_wait(project, s3, path):
     s3.url += "x"
     load_from(project, s3, path)
     assert "bucket does not exist" in project.cli("run", expect=1).out
+
+
+def absent(cause=None):
+    error = FileNotFoundError("feed")
+    error.__cause__ = cause and Exception(cause)
+    return error
+
+
+@pytest.mark.parametrize(
+    ("scheme", "about_bucket", "its_files", "is_missing"),
+    [
+        ("az", absent("The specified container does not exist."), [], True),
+        ("az", absent("The specified resource does not exist."), [], False),
+        ("az", PermissionError(), [], False),
+        ("gs", absent(), absent(), True),
+        ("gs", absent(), [], False),
+    ],
+)
+def test_a_missing_bucket_is_told_from_a_late_file(scheme, about_bucket, its_files, is_missing):
+    files = Mock(info=Mock(side_effect=[absent(), about_bucket]), ls=Mock(side_effect=[its_files]))
+    store = RemoteStore(files, remote_url(f"{scheme}://feed/a.csv"))
+    with pytest.raises(JobError, match="feed does not exist") if is_missing else nullcontext():
+        assert store.listing("a.csv") == {}
 
 
 def test_a_missing_extra_is_named(project, s3, monkeypatch):

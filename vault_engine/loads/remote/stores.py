@@ -36,12 +36,36 @@ class RemoteStore:
     """Paths are those that follow the host in a URL."""
 
     def __init__(self, files: Any, url: RemoteUrl) -> None:
-        self._files = files
+        self._files, self._url = files, url
         self._has_folders = url.scheme == "sftp"
         self._base = "/" if self._has_folders else f"{url.host}/"
 
     def listing(self, pattern: str) -> dict[str, RemoteFile]:
         """At least the files that match. Unlike fsspec's `glob`, it passes over no error."""
+        found = self._found(pattern)
+        if not found and self._lacks_bucket():
+            raise JobError(f"{self._url.root} does not exist. Check its name in the URL.")
+        return found
+
+    def _lacks_bucket(self) -> bool:
+        """The clients for Google and Azure say the same of a file and of its whole bucket."""
+        kind = SCHEMES[self._url.scheme]
+        try:
+            if kind in ("gcs", "azure"):
+                self._files.info(self._url.host)
+        except FileNotFoundError as error:
+            if kind == "azure":
+                return bool(_NO_BUCKET.search(str(error.__cause__)))
+            try:
+                # Google's says so too of an empty bucket whose settings the reader may not see.
+                self._files.ls(self._url.host)
+            except FileNotFoundError:
+                return True
+        except Exception:
+            return False  # A reader of files need have no right to ask about the bucket.
+        return False
+
+    def _found(self, pattern: str) -> dict[str, RemoteFile]:
         parts = pattern.split("/")
         fixed = next((at for at, part in enumerate(parts) if has_magic(part)), len(parts))
         folder = "/".join(parts[:fixed])
