@@ -257,7 +257,7 @@ class Visitor:
         began, used, found = time.perf_counter(), self.cpu(), []
         while True:
             page = self.client.request("POST" if form else "GET", path, data=form)
-            working = 'id="working"' in page.raise_for_status().text
+            working = re.search('id="(working|tracing)"', page.raise_for_status().text)
             if not working or ('id="facts"' in page.text and not found):
                 found.append(Timing(time.perf_counter() - began, self.cpu() - used))
             if not working:
