@@ -347,8 +347,9 @@ class Story:
 
     def compare(self, cells):
         self.counts["comparisons"] += 1
-        done = {cell for cell in cells if cells[cell] == "SUCCESS"} if self.pipeline.dated else None
-        got, wanted = self.tables(), self.plain_loop(done)
+        # A table that an undo fills again with edited SQL leaves its readers STALE, rows and all.
+        done = {cell for cell in cells if cells[cell] in ("SUCCESS", "STALE")}
+        got, wanted = self.tables(), self.plain_loop(done if self.pipeline.dated else None)
         # A view that an undo leaves behind has no rows of its own.
         views = {table.name for table in self.pipeline.tables if table.shape == "view"}
         for table in sorted((got.keys() - views) | wanted.keys()):
