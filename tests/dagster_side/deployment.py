@@ -163,6 +163,6 @@ def chain(project, days=3, fails_on=None, **first_job):
 def break_middle(project, date, *, hangs=False, **settings):
     value = f"if(d = '{date}', error('bad day'), d)" if date and not hangs else "d"
     select = f"SELECT {value} FROM s.a WHERE d = {{{{ business_date }}}}"
-    rows = f"if({{{{ business_date }}}} = '{date}', 100000000000, 1)"
-    endless = f" AND (SELECT sum(hash(range)) FROM range({rows})) >= 0"
+    pause = f"if({{{{ business_date }}}} = '{date}', 1000000, 0)"
+    endless = f" AND (SELECT count(sleep_ms({pause}))) >= 0"
     project.job("s/b", by_date("s.b", select + endless * hangs), **settings)

@@ -13,7 +13,7 @@ from tests.projects import wait_until
 from vault_assets import build_definitions
 from vault_engine.common.errors import Refusal
 
-ENDLESS = "CREATE OR REPLACE TABLE s.slow AS SELECT sum(hash(range)) AS n FROM range(100000000000)"
+ENDLESS = "CREATE OR REPLACE TABLE s.slow AS SELECT count(sleep_ms(1000000)) AS n"
 
 
 def facts(materialization):

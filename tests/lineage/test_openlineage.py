@@ -94,7 +94,7 @@ def test_each_attempt_has_its_lineage_counts_and_checks(shop):
 
 def test_a_killed_run_gets_its_last_event_from_the_next_run_and_only_once(project):
     project.configure(openlineage=TO_FILE)
-    project.job("slow", "create table s as select sum(hash(range)) n from range(100000000000)")
+    project.job("slow", "create table s as select count(sleep_ms(1000000)) n")
     file = project.root / TO_FILE["file"]
     with project.start("run") as process:
         try:
