@@ -1,7 +1,15 @@
 import gc
 import os
+import tempfile
 
 import pytest
+
+IN_MEMORY = "/dev/shm"
+
+
+def _can_hold_the_tests(disk):
+    return disk.f_bavail * disk.f_frsize > 4e9 and not disk.f_flag & os.ST_NOEXEC
+
 
 # Before anything can connect, here and in every child process.
 os.environ |= {
@@ -13,6 +21,11 @@ os.environ |= {
 }
 for name in ("QVAULT_PROJECT", "QVAULT_ENV", "DAGSTER_HOME", "OPENLINEAGE_URL"):
     os.environ.pop(name, None)
+
+# Syncing ledgers and warehouses to a disk would take a quarter of the tests' time.
+if os.access(IN_MEMORY, os.W_OK) and _can_hold_the_tests(os.statvfs(IN_MEMORY)):
+    os.environ.setdefault("TMPDIR", IN_MEMORY)
+    tempfile.tempdir = None
 
 pytest.register_assert_rewrite("tests.projects", "tests.planner.bad_week", "tests.demo.figures")
 

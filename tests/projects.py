@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from textwrap import dedent
 
-import duckdb
 import yaml
 
+from tests.duckdb_files import rows_of
 from vault_console.cli.main import main
 from vault_engine.app.vault import Vault
 from vault_engine.planner.selection import Selection
@@ -89,9 +89,7 @@ class Project:
             return [row for row in statement_log(vault.ledger) if job in (None, row["job"])]
 
     def sql(self, text):
-        config = {"autoinstall_known_extensions": False}
-        with duckdb.connect(self.root / "warehouse.duckdb", config=config) as connection:
-            return connection.execute(text).fetchall()
+        return rows_of(self.root / "warehouse.duckdb", text)
 
     def column(self, text):
         return [row[0] for row in self.sql(text)]

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from filelock import FileLock
 
+from tests.demo.figures import end_on
 from tests.hub.serving import serving_process
 from tests.projects import wait_until
 from vault_engine.access.callers import PROJECT
@@ -104,8 +105,7 @@ def test_a_file_reaches_its_mart_even_from_a_new_folder_and_when_sent_again(proj
 
 
 def test_on_the_demo_a_dropped_file_reaches_its_mart(demo):
-    settings = demo.root / "vault.yaml"
-    settings.write_text(settings.read_text().replace("end: 2013-01-14", "end: 2013-01-01"))
+    end_on(demo, "2013-01-01")
     file = demo.root / "landing/flights_2013-01-01.csv.gz"
     held_back = file.rename(demo.root / "held_back")
     with working(demo) as worker:

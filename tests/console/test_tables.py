@@ -4,7 +4,7 @@ import re
 
 from tests.console.test_restating import FILE, three_days
 from vault_console.web.lineage_picture import MOST_BOXES, picture
-from vault_engine.app.lineage import Surroundings
+from vault_engine.app.lineage import NearbyLineage
 from vault_engine.lineage.model import ColumnEdge, TableColumn
 
 
@@ -60,10 +60,10 @@ def test_the_picture_runs_one_way_and_says_what_it_leaves_out():
         return ColumnEdge(source and TableColumn(source, "n"), TableColumn(target, "n"), "job")
 
     upstream = [edge("a", "b"), edge("b", "t"), edge("a", "t"), edge("t", "t"), edge(None, "b")]
-    drawn = picture("t", Surroundings(["n"], ["n"], upstream, [edge(None, "u")]))
+    drawn = picture("t", NearbyLineage(["n"], ["n"], upstream, [edge(None, "u")]))
     x = {box.table: box.x for box in drawn.boxes}
     assert x["a"] == x[""] < x["b"] < x["t"] < x["u"]
     assert sorted(curve.certain for curve in drawn.curves) == [False] * 2 + [True] * 3
 
     readers = [edge("t", f"r{n}") for n in range(MOST_BOXES + 3)]
-    assert picture("t", Surroundings(["n"], ["n"], [], readers)).left_out == 3
+    assert picture("t", NearbyLineage(["n"], ["n"], [], readers)).left_out == 3

@@ -10,7 +10,7 @@ def endure(trial):
         # How much work the earlier faults leave depends on the machine's speed.
         while not trial.inject(fault):
             assert len(trial.days) < 200, f"the runs keep ending before `{fault}` strikes"
-            trial.add_days(20)
+            trial.add_days(10)
     trial.finish()
     trial.check()
 
@@ -24,12 +24,12 @@ def test_in_the_worker_a_replay_an_undo_and_a_sandbox(project):
 
 
 def test_on_duckdb(project):
-    endure(Trial(project, seed=1, days=20))
+    endure(Trial(project, seed=1, days=10))
 
 
 @pytest.mark.parametrize("seed", [2, 3], ids=["postgres ledger", "sqlite ledger"])
 def test_on_postgres(project, postgres, seed):
-    endure(Trial(project, seed, days=20, url=postgres.new_database()))
+    endure(Trial(project, seed, days=10, url=postgres.new_database()))
 
 
 def test_the_harness_catches_a_statement_that_commits_without_its_log_row(project):

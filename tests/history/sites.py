@@ -1,8 +1,11 @@
 """The warehouses that stories are told on, each with a bare twin for the plain loop."""
 
 from contextlib import closing, contextmanager
+from functools import cache
 
 import duckdb
+
+from tests.duckdb_files import reading
 
 
 class OnDuckDB:
@@ -14,8 +17,19 @@ class OnDuckDB:
     def real(self):
         return closing(duckdb.connect(self.file, config={"threads": 1}))
 
+    def looking(self):
+        return reading(self.file)
+
+    @contextmanager
     def bare(self):
-        return closing(duckdb.connect(config={"threads": 1}))
+        with _bare_instance().cursor() as cursor:
+            cursor.execute("DETACH DATABASE IF EXISTS plain; ATTACH ':memory:' AS plain; USE plain")
+            yield cursor
+
+
+@cache
+def _bare_instance():
+    return duckdb.connect(config={"threads": 1})
 
 
 class OnPostgres:
@@ -29,6 +43,8 @@ class OnPostgres:
         import psycopg
 
         return psycopg.connect(self.url, autocommit=True)
+
+    looking = real
 
     @contextmanager
     def bare(self):

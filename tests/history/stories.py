@@ -331,7 +331,7 @@ class Story:
         return {cell for cell, status in self.cells().items() if status == wanted}
 
     def tables(self):
-        with self.site.real() as connection:
+        with self.site.looking() as connection:
             return read(connection, self.pipeline.probes)
 
     def check(self):

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.demo.figures import assert_demo_figures
+from tests.demo.figures import assert_daily_figures, end_on
 from tests.job_tables.rows import TABLE, in_table, insert, jobs, problems, rebuild, row, statuses
 from tests.projects import Project, ran, wait_until
 from vault_engine.app.definitions import definitions_stamp, load_catalog, refresh_if_due
@@ -21,6 +21,7 @@ def held(project):
 
 
 def test_the_demo_runs_from_a_table_and_is_mended_with_an_update(demo):
+    end_on(demo, "2013-01-02")
     demo.cli("export", "--table", TABLE, expect=0)
     for file in (demo.root / "jobs").rglob("*.sql"):
         file.unlink()
@@ -40,7 +41,7 @@ def test_the_demo_runs_from_a_table_and_is_mended_with_an_update(demo):
     demo.sql(edit.format("f.no_such_column", "f.dep_time IS NULL"))
     assert "starts from the top, because its SQL has changed" in demo.cli("run", expect=0).text
     assert set(statuses(demo).values()) == {"Success"}
-    assert_demo_figures(demo.sql)
+    assert_daily_figures(demo.sql, days=2)
 
 
 def test_each_run_of_one_open_vault_sees_edits_switches_and_new_destinations(project):

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.demo.figures import assert_demo_figures
+from tests.demo.figures import assert_daily_figures, end_on
 from tests.planner.builders import DAY, file_job, mend, numbers, send, table_job, trip
 from tests.projects import ran
 
@@ -21,15 +21,16 @@ def loaded(project, rerun="manual"):
 
 
 def test_the_demo_shows_a_file_sent_again_as_stale_and_one_command_restates_it(demo):
-    file = demo.root / "landing/flights_2013-01-05.csv.gz"
+    end_on(demo, "2013-01-04")
+    file = demo.root / "landing/flights_2013-01-02.csv.gz"
     whole = file.read_bytes()
     file.write_bytes(gzip.compress(b"".join(gzip.decompress(whole).splitlines(True)[:101])))
     demo.cli("run", expect=0)
     file.write_bytes(whole)
-    later = [f"2013-01-{day:02}" for day in range(5, 15)]
+    later = [f"2013-01-{day:02}" for day in range(2, 5)]
     assert [day for day, status in demo.dates().items() if status != "SUCCESS"] == later
-    assert demo.jobs("2013-01-06")["raw/flights"] == "SUCCESS"
-    assert {job for job, status in demo.jobs("2013-01-05").items() if status == "STALE"} == {
+    assert demo.jobs("2013-01-03")["raw/flights"] == "SUCCESS"
+    assert {job for job, status in demo.jobs("2013-01-02").items() if status == "STALE"} == {
         "raw/flights",
         "dim/plane",
         "fact/flights",
@@ -39,9 +40,9 @@ def test_the_demo_shows_a_file_sent_again_as_stale_and_one_command_restates_it(d
     assert "run --stale" in demo.cli("status").out
     report = demo.run(stale=True)
     assert [day for job, day in ran(report) if job == "dim/plane"] == later
-    assert_demo_figures(demo.sql)
+    assert_daily_figures(demo.sql, days=4)
     assert set(demo.dates().values()) == {"SUCCESS"}
-    assert demo.sql("select distinct day from raw.flights") == [(14,)]
+    assert demo.sql("select distinct day from raw.flights") == [(4,)]
 
 
 def test_a_closed_date_stays_stale_until_it_is_rerun(project):

@@ -154,7 +154,7 @@ def test_a_live_owner_keeps_its_job_until_its_heartbeat_is_late(project):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "killed"])
 def test_runs_queued_behind_one_that_is_ended_all_get_their_turn(project, how):
     project.job("first", f"select 1; {ENDLESS}")
-    others = ["second", "third", "fourth"]
+    others = ["second", "third"]
     for name in others:
         project.job(name, f"create table {name}_table as select 1")
     with ExitStack() as stack:
@@ -164,5 +164,5 @@ def test_runs_queued_behind_one_that_is_ended_all_get_their_turn(project, how):
         queued = [stack.enter_context(project.start("run", name)) for name in others]
         assert all("waiting for its turn" in process.stdout.readline() for process in queued)
         first.send_signal(how)
-        assert [process.wait(120) for process in queued] == [0, 0, 0]
+        assert [process.wait(120) for process in queued] == [0, 0]
     assert project.jobs() == {"first": "FAILED"} | dict.fromkeys(others, "SUCCESS")

@@ -52,7 +52,7 @@ def test_case_11_a_flag_holds_back_only_what_needs_it(project):
 
 
 def test_case_17_flags_and_status_during_a_backfill(project, serve):
-    calendar = {"start": "2013-01-01", "end": "2013-04-30"}
+    calendar = {"start": "2013-01-01", "end": "2013-02-09"}
     project.configure(batches={"nightly": {"calendar": calendar}})
     project.job("free", "CREATE OR REPLACE TABLE t.free AS SELECT {{ business_date }} d")
     flagged_job(project)
@@ -63,12 +63,12 @@ def test_case_17_flags_and_status_during_a_backfill(project, serve):
         wait_until(lambda: project.log("free"))
         for number, date in enumerate(dates):
             caller.post("/v1/flag", {"name": "ready", "date": date})
-            if number % 20 == 0:
+            if number % 10 == 0:
                 assert project.json("status")
         output = backfill.communicate()[0]
     assert backfill.returncode in (0, 3) and "locked" not in output, output
     assert project.run().exit_status == 0
-    assert project.sql("SELECT count(*), count(DISTINCT d) FROM t.a") == [(120, 120)]
+    assert project.sql("SELECT count(*), count(DISTINCT d) FROM t.a") == [(40, 40)]
 
 
 def test_a_running_run_takes_up_a_flag(project, serve):

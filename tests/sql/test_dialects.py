@@ -14,8 +14,8 @@ NOT_WAREHOUSES = re.compile(
     r'MissingExtra\(|startswith\("postgres"\)|"postgres_url"|driver_connection'
 )
 """The extra called `postgres`, the ledger's own URL, Dagster's storage, an extract's source."""
-SQL_SHELLS = "vault_engine/catalog/hub_rules.py"
-"""It lists programs, one of which is called `duckdb`."""
+NAMESAKES = ("vault_engine/catalog/hub_rules.py", "vault_engine/loads/extracts/origins.py")
+"""They name programs, and the databases that extracts read: neither is a warehouse."""
 
 
 def mentions(source, name):
@@ -37,7 +37,7 @@ def mentions(source, name):
 
 @pytest.mark.parametrize("name", DIALECTS)
 def test_no_other_code_names_the_dialect(name):
-    allowed = ("vault_engine/sql/dialects/", f"vault_engine/warehouse/{name}/", SQL_SHELLS)
+    allowed = ("vault_engine/sql/dialects/", f"vault_engine/warehouse/{name}/", *NAMESAKES)
     hint = re.compile(rf"""["']{name}["']|(dialects|warehouse)(\.| import .*){name}""")
     named = [
         f"{file}:{line}"

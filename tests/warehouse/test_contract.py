@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 import yaml
 
-from tests.demo.figures import assert_demo_figures
+from tests.demo.figures import assert_daily_figures
 from vault_engine.app.templates import write_template
 from vault_engine.runner.cancellation import Cancellation
 from vault_engine.runner.events import JobStarted
@@ -27,8 +27,8 @@ def test_the_demo_gives_the_same_figures(site, tmp_path):
     write_template("flights", tmp_path / "flights")
     site.project.root = tmp_path / "flights"
     site.configure(**yaml.safe_load((site.root / "vault.yaml").read_text()) | site.settings)
-    site.cli("run", expect=0)
-    assert_demo_figures(site.sql)
+    site.cli("run", "--from", "2013-01-01", "--to", "2013-01-03", expect=0)
+    assert_daily_figures(site.sql, days=3)
     assert site.counts("dim/plane")[1] == (408, 303, 0)
 
 

@@ -95,6 +95,8 @@ def test_statements_values_and_names(site, session):
     assert session.query(f"SELECT {listed}") == [values]
 
     assert session.query(f"SELECT {', '.join(session.literal(v) for v in values)}") == [values]
+    assert session.count_rows(["s.t", "s.absent"]) == {"s.t": 2}
+    assert session.may_have_triggers() == (not session.dialect.default_file)
     assert session.streams_among(["s.t"]) == frozenset()
 
     odd = table_name('"Odd Schema"."Order Items"', context)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from statistics import mean
 from typing import NamedTuple
 
-from vault_engine.app.lineage import Surroundings
+from vault_engine.app.lineage import NearbyLineage
 
 ROW, HEAD, GAP, WIDTH, STRIDE = 22, 28, 14, 210, 330
 MOST_BOXES = 8
@@ -42,7 +42,7 @@ class Picture(NamedTuple):
     head: int = HEAD
 
 
-def picture(table: str, traced: Surroundings) -> Picture:
+def picture(table: str, traced: NearbyLineage) -> Picture:
     """A table that is both upstream and downstream has a box on each side."""
     sides = {
         -1: [(edge.source or UNKNOWN, edge.target, edge.job) for edge in traced.upstream],

@@ -8,7 +8,7 @@ from vault_console.web.job_pages import standings
 from vault_console.web.lineage_picture import picture
 from vault_console.web.slow_answers import in_time
 from vault_console.web.visit import Visit
-from vault_engine.app.lineage import Surroundings, surroundings
+from vault_engine.app.lineage import NearbyLineage, surroundings
 from vault_engine.common.errors import suggest
 from vault_engine.common.refusals import NotFound, Throttled
 from vault_engine.reports.console import table as report
@@ -60,7 +60,7 @@ def _chosen(visit: Visit, dates: list[report.DateWrites]) -> report.DateWrites |
     return next(reversed(ran or dates), None)
 
 
-def _lineage(traced: Surroundings | None, name: str) -> dict[str, Any]:
+def _lineage(traced: NearbyLineage | None, name: str) -> dict[str, Any]:
     return {
         "traced": traced,
         "picture": traced and picture(name, traced),

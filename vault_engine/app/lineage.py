@@ -25,7 +25,7 @@ class Reached(NamedTuple):
     """Those that lie beyond a step whose lineage is unknown."""
 
 
-class Surroundings(NamedTuple):
+class NearbyLineage(NamedTuple):
     """The edges around some of a table's columns."""
 
     columns: list[str]
@@ -42,7 +42,7 @@ def column_graph(catalog: Catalog, only: Iterable[str] | None = None) -> ColumnG
     return trace_project(catalog, schemas, only)
 
 
-def surroundings(catalog: Catalog, table: str, column: str = "") -> Surroundings:
+def surroundings(catalog: Catalog, table: str, column: str = "") -> NearbyLineage:
     """One step each way from all the table's columns, or every step from one of them."""
     near = {job.name for job in catalog.jobs.values() if table in job.tables}
     graph = column_graph(catalog, catalog.relatives(near, upstream=False) if column else near)
@@ -51,11 +51,11 @@ def surroundings(catalog: Catalog, table: str, column: str = "") -> Surroundings
         own = [TableColumn(table, name) for name in names]
         into = [edge for each in own for edge in graph.edges_into(each)]
         out = dict.fromkeys(edge for each in own for edge in graph.edges_out_of(each))
-        return Surroundings(names, names, into, list(out))
+        return NearbyLineage(names, names, into, list(out))
     if column not in names:
         raise NotFound(f"{table} has no column `{column:.80}`.", suggest(column[:80], names))
     own = [TableColumn(table, column)]
-    return Surroundings(names, [column], graph.upstream(own), graph.downstream(own))
+    return NearbyLineage(names, [column], graph.upstream(own), graph.downstream(own))
 
 
 def known_types(project: Project) -> dict[str, dict[str, str]]:

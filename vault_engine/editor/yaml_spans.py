@@ -11,24 +11,24 @@ _COMMENT = re.compile(r"(?:^[ \t]*|[ \t]+)#.*", re.MULTILINE)
 
 
 @dataclass
-class Span:
+class TextSpan:
     """A value, with its anchor."""
 
     start: int
     end: int
     is_flow: bool = False
-    parts: list["Span"] = field(default_factory=list)
+    parts: list["TextSpan"] = field(default_factory=list)
     """A list's items, or a mapping's keys and values by turns."""
 
 
-def root_span(text: str) -> Span:
-    path = [Span(0, len(text))]
+def root_span(text: str) -> TextSpan:
+    path = [TextSpan(0, len(text))]
     for event in yaml_events(text):
         assert event.start_mark and event.end_mark
         if isinstance(event, yaml.CollectionEndEvent):
             path.pop().end = event.end_mark.index
         elif isinstance(event, yaml.NodeEvent):
-            path[-1].parts.append(span := Span(event.start_mark.index, event.end_mark.index))
+            path[-1].parts.append(span := TextSpan(event.start_mark.index, event.end_mark.index))
             if isinstance(event, yaml.CollectionStartEvent):
                 span.is_flow = bool(event.flow_style)
                 path.append(span)

@@ -20,7 +20,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from vault_engine.catalog.yaml_files import parse_yaml, yaml_events
 from vault_engine.common.errors import Refusal
-from vault_engine.editor.yaml_spans import Span, comments, root_span, without_comments
+from vault_engine.editor.yaml_spans import TextSpan, comments, root_span, without_comments
 
 _PASSES = 4
 _MERGE = "<<"
@@ -207,7 +207,7 @@ def _round_trip(lines: Lines, old: Any, new: Any, indent: int, *, flow: bool = F
     return [f"{' ' * indent}{each}\n" for each in (had - has).elements()] + changed.splitlines(True)
 
 
-def _in_flow(text: str, span: Span, old: Any, new: Any) -> str:
+def _in_flow(text: str, span: TextSpan, old: Any, new: Any) -> str:
     """Brackets over several lines keep their layout, unless members leave or change places."""
     own = text[span.start : span.end]
     if same(old, new):
@@ -234,7 +234,7 @@ def _in_flow(text: str, span: Span, old: Any, new: Any) -> str:
     return f"{result}{'' if comma else ','}{line_end}\n{below}{comma}\n{closing}"
 
 
-def _only_grows(span: Span, old: Any, new: Any) -> bool:
+def _only_grows(span: TextSpan, old: Any, new: Any) -> bool:
     if not span.parts or type(old) is not type(new):
         return False
     if isinstance(old, dict):

@@ -33,7 +33,7 @@ MISSED, UNKNOWN, MET = OUTCOMES = ("missed", "unknown", "met")
 """From worst to best."""
 
 
-class Consequence(NamedTuple):
+class DeadlineOutcome(NamedTuple):
     """One KPI or SLA on one date. An SLA has the paths of its KPIs that stand worst."""
 
     verdict: Verdict
@@ -73,7 +73,7 @@ class WhatIf:
     applied: list[Applied]
     afresh: str | None
     """The date, if it is a past night that is played again."""
-    consequences: list[Consequence]
+    consequences: list[DeadlineOutcome]
     """Worst first."""
 
     def as_json(self) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def what_if(
         if each not in supposing.applied:
             raise _never_met(each, date)
     found = [
-        Consequence(path.verdict, path, usual[key])
+        DeadlineOutcome(path.verdict, path, usual[key])
         for key, path in supposed.items()
         if key in usual and (_is_open(usual[key].verdict) or night)
     ]
@@ -125,7 +125,7 @@ def what_if(
         keys = [kpi[1:3] for kpi in kpis_of(sla, names, outlook.kpis) if kpi[1:3] in usual]
         if any(_is_open(usual[key].verdict) for key in keys):
             worst = (min((paths[key] for key in keys), key=_gravity) for paths in (supposed, usual))
-            found.append(Consequence(sla, *worst))
+            found.append(DeadlineOutcome(sla, *worst))
     found.sort(key=lambda each: (_gravity(each.supposed), each.verdict[:3]))
     applied = [supposing.applied[each] for each in suppositions]
     return WhatIf(applied, night.key if night else None, found)
