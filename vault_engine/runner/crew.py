@@ -37,6 +37,9 @@ class ErrandEnded:
 Outcome = Prepared | Finished | GateAnswer | ErrandEnded
 
 
+BRIEF_SECONDS = 0.1
+
+
 class Crew:
     """Its methods are for the run's own thread, except `post` and `wake`."""
 
@@ -104,6 +107,14 @@ class Crew:
                     self.listener(item)
                     continue
                 self._outcomes.append(item)
+
+    def gather(self, seconds: float) -> None:
+        """Waits a moment for the jobs that have only just begun, as they may be about to end."""
+        until = time.monotonic() + seconds
+        while not self.was_woken and (left := until - time.monotonic()) > 0:
+            if all(until - began > BRIEF_SECONDS for _, began in self.tasks.values()):
+                return
+            self.receive(left)
 
     def enforce_limits(self) -> None:
         now = time.monotonic()

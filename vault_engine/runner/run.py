@@ -55,7 +55,7 @@ from vault_engine.runner.worker import perform
 from vault_engine.warehouse.base import Warehouse
 
 WAKE_SECONDS = 0.05
-GATHER_SECONDS = 0.006
+GATHER_SECONDS = 0.012
 LOOK_SECONDS = 0.5
 MIRROR_SECONDS = 10.0
 
@@ -309,9 +309,9 @@ class Runner:
         while True:
             crew.receive(WAKE_SECONDS)
             crew.enforce_limits()
-            if crew.has_outcomes and crew.tasks:
+            if crew.has_outcomes:
                 # Short jobs end close together, and one ledger transaction can serve several.
-                crew.receive(GATHER_SECONDS)
+                crew.gather(GATHER_SECONDS)
             stirred = crew.was_woken or (self._stop.reason and not crew.is_busy)
             if crew.has_outcomes or stirred or time.monotonic() - self._looked_at >= LOOK_SECONDS:
                 return
