@@ -33,6 +33,7 @@ import psutil
 import yaml
 
 from vault_engine.app.vault import Vault
+from vault_engine.deadlines.watch import judge
 from vault_engine.ledger.log_row import LogRow
 from vault_engine.ledger.log_store import copy_rows
 from vault_engine.planner.planner import Planner
@@ -166,6 +167,8 @@ def build(root: Path, jobs: int, dates: int) -> None:
         copy_first_night(vault.ledger.location, copies, jobs)
     settings = root / "vault.yaml"
     settings.write_text(settings.read_text().replace(str(first), str(first - timedelta(copies))))
+    with Vault(root) as vault:  # As each of those nights would have.
+        judge(vault.planning)
 
 
 def copy_first_night(ledger: str, copies: int, jobs: int) -> None:

@@ -1,6 +1,6 @@
 """What history adds to a whole run: the same project by default, and with `history: 0`.
 
-    python -m benchmarks.history_cost [--repeat N] [--beside OTHER/bin/python]
+    python benchmarks/history_cost.py [--repeat N] [--beside OTHER/bin/python]
 
 The two take turns, each from an empty warehouse with warm caches. Times are CPU seconds.
 """
@@ -14,9 +14,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import peers
 import yaml
+from workloads import Workload, catchup, wide
 
-from benchmarks import peers
 from vault_engine.app.templates import write_template
 
 
@@ -25,7 +26,14 @@ def flights(root: Path) -> None:
 
 
 def catch_up(root: Path) -> None:
-    work = peers.catchup()
+    write_workload(root, catchup())
+
+
+def tables(root: Path) -> None:
+    write_workload(root, wide())
+
+
+def write_workload(root: Path, work: Workload) -> None:
     files = peers.qvault(work).files | {"setup/tables.sql": ";\n".join(work.ddl())}
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +67,7 @@ def main() -> None:
     options = parser.parse_args()
     pythons = {"default": sys.executable, "history: 0": sys.executable}
     pythons |= {"beside": options.beside} if options.beside else {}
-    for write in (flights, catch_up):
+    for write in (flights, catch_up, tables):
         with tempfile.TemporaryDirectory() as folder:
             roots = {name: Path(folder, str(number)) for number, name in enumerate(pythons)}
             for name, root in roots.items():
