@@ -7,6 +7,7 @@ import pytest
 
 from vault_engine.catalog.load_settings import LoadSettings
 from vault_engine.loads.reading import SAMPLE_ROWS
+from vault_engine.loads.targets import Target
 
 
 def on(day):
@@ -182,3 +183,10 @@ def test_every_column_that_does_not_fit_is_named_at_once(landing):
     first, second = landing.refusal("code,price,n\nV70.0,-,2\n").splitlines()
     assert "`code` holds `V70.0`" in first
     assert "`price` holds `-`" in second
+
+
+def test_a_file_that_fits_is_loaded_without_a_scan_of_the_table(landing, monkeypatch):
+    landing.load("n,d\n1,2013-01-01\n", mode="append")
+    monkeypatch.setattr(Target, "_stored", property(lambda _: pytest.fail("it was scanned")))
+    landing.load("n,d\n2,2013-01-02\n", mode="append")
+    assert [n for n, _ in landing.rows()] == [1, 2]

@@ -95,23 +95,22 @@ class Target:
         return None if self.before.undecided and self.is_empty else self.before.type
 
     def _candidates(self) -> Iterator[str]:
+        if start := self._start:
+            yield start  # Before anything that scans the table, as it nearly always fits.
         natives = [field.native for field in self.fields if field.native != TEXT]
         # pandas writes nanoseconds whether it has any or not, and few warehouses keep them.
         natives[:0] = [MICROSECONDS[kind] for kind in natives if kind in MICROSECONDS]
-        start = self._start
         known = [*natives, *([start] if start and not self.is_empty else ())]
         if all(field.native != TEXT for field in self.fields) and (both := common_decimal(known)):
             natives.insert(0, both)
         # Numbers that a file keeps exactly must not pass through a binary fraction.
         exact = all(map(is_exact, [*known, *(field.native for field in self.fields)]))
         inferable = [kind for kind in INFERABLE if not (exact and kind == "DOUBLE")]
-        if start:
-            yield start
-            if not self.is_empty:
-                yield from (kind for kind in (*natives, *inferable) if self.can_become(kind))
-                if self.keeps_nothing and family(start) in ("number", "other"):
-                    yield from (k for k in (*natives, *inferable) if family(k) == family(start))
-                return
+        if start and not self.is_empty:
+            yield from (kind for kind in (*natives, *inferable) if self.can_become(kind))
+            if self.keeps_nothing and family(start) in ("number", "other"):
+                yield from (k for k in (*natives, *inferable) if family(k) == family(start))
+            return
         yield from natives
         texts = [field for field in self.fields if field.native == TEXT and field.seen]
         # 10.00 fits the BIGINT of earlier loads, but does not make a new column one.
