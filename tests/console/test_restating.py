@@ -137,8 +137,11 @@ def test_a_file_is_replaced_whole_or_not_at_all_and_can_be_put_back(project, con
     assert "is empty" in upload(visitor, b"", 422)
     assert "holds just that already" in upload(visitor, b"n\n2\n", 409)
     assert "not named like" in upload(visitor, b"n\n7\n", 409, file="orders_2013-01-03.csv")
+    assert "has no rows, where" in upload(visitor, b"n\n", 409)
+    assert "lacks columns that" in upload(visitor, b"wind\n7\n", 409)
+    assert "would not load" in upload(visitor, gzip.compress(b"n\n7\n" * 99)[:-9], 409)
     assert "has changed since it was shown" in upload(visitor, b"n\n7\n", 409, stamp="old")
-    upload(visitor, b"n\n7\n", 404, path="vault.yaml", any_name="on")
+    upload(visitor, b"n\n7\n", 404, path="vault.yaml", vouched="on")
     upload(visitor, b"n\n7\n", 403, token="old")
     assert "needs JavaScript" in visitor.do("file-replace", 422, **ON_FILE)
     assert file.read_text() == "n\n2\n" and len(list(file.parent.iterdir())) == 3
@@ -151,6 +154,8 @@ def test_a_file_is_replaced_whole_or_not_at_all_and_can_be_put_back(project, con
     assert file.read_text() == "n\n2\n"
     actions = re.findall(r"file\.\w+", visitor.read("/audit"))
     assert actions == ["file.put_back", "file.download", "file.replace"]
+    upload(visitor, b"n\n", vouched="on")
+    assert file.read_text() == "n\n"
 
     project.yaml_job("orders", load="landing/orders_{{ business_date }}.csv.gz", target="orders")
     upload(visitor, b"n\n8\n", file="orders_2013-01-02.csv")

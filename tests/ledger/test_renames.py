@@ -202,6 +202,17 @@ def test_a_load_that_moves_still_notices_a_corrected_file(project):
     assert succeeds(project, stale=True) == [("f/o", D1)]
 
 
+def test_dates_that_move_to_a_new_batch_end_when_they_did(project):
+    project.configure(batches={"n": {"calendar": days(1)}})
+    project.job("x/a", "select 1")
+    project.job("y/b", "select 2")
+    succeeds(project)
+    [before] = project.status()
+    batches = {name: {"calendar": days(1), "groups": [group]} for name, group in ("nx", "my")}
+    project.configure(batches=batches)
+    assert {row["ended_at"] for row in project.status()} == {before["ended_at"]}
+
+
 def test_under_another_calendar_a_job_skips_what_its_work_covers(project):
     month = {"every": "month", "start": D1, "end": D1}
     project.configure(batches={"n": {"calendar": month}})

@@ -50,9 +50,9 @@ def replace(visit: Visit) -> Response:
     if "x-form" not in visit.request.headers:
         raise Refusal("Sending a file needs JavaScript.", "Or copy it to the server yourself.")
     file = _chosen(visit)
-    if not visit.fields.text("any_name"):
+    if not (vouched := bool(visit.fields.text("vouched"))):
         file.check_name(visit.fields.text("file"))
-    file.replace(_body(visit.request), visit.fields.text("stamp"), visit.who.name)
+    file.replace(_body(visit.request), visit.fields.text("stamp"), visit.who.name, vouched=vouched)
     return _replaced(visit, f"{file.path} is replaced.")
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from glob import has_magic
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -17,12 +18,14 @@ from vault_engine.access import audit
 from vault_engine.app.vault import Vault
 from vault_engine.catalog.jobs import digest
 from vault_engine.catalog.model import Job, Link
-from vault_engine.common.errors import Refusal
+from vault_engine.common.errors import JobError, Refusal
 from vault_engine.common.refusals import Conflict, NotFound
 from vault_engine.ledger.hub.turns import writing
 from vault_engine.ledger.lookups.batch_runs import BatchRunKey
+from vault_engine.loads.request import LoadRequest
 
 _GZIP = b"\x1f\x8b"
+_VOUCH = "If it is the right file all the same, tick the box."
 
 
 class EarlierFile(NamedTuple):
@@ -68,11 +71,14 @@ class LoadedFile:
         if name.suffix != wanted.suffix or rest == name.stem or rest[:1].isalnum():
             raise Conflict(
                 f"`{given:.100}` is not named like {self.place.name}.",
-                "If it is the right file all the same, tick the box.",
+                _VOUCH,
             )
 
-    def replace(self, content: Iterable[bytes], stamp: str, actor: str) -> None:
-        """All of it or nothing, if the file still has that `stamp`. Packs it for a `.gz` path."""
+    def replace(self, content: Iterable[bytes], stamp: str, actor: str, *, vouched: bool) -> None:
+        """All of it or nothing, if the file still has that `stamp`. Packs it for a `.gz` path.
+
+        Unless it is `vouched` for, it must load, and look like the file that it replaces.
+        """
         with self._beside() as new:
             chunks = (chunk for chunk in content if chunk)
             head = b""
@@ -85,6 +91,8 @@ class LoadedFile:
                 file = stack.enter_context(new.open("xb"))
                 out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)) if packs else file
                 out.writelines(chain([head], chunks))
+            if not vouched:
+                self._check_content(new)
             self._swap(new, stamp, actor, "file.replace")
 
     def put_back(self, name: str, stamp: str, actor: str) -> None:
@@ -93,6 +101,34 @@ class LoadedFile:
         with self._beside() as new:
             shutil.copyfile(self._kept / name, new)
             self._swap(new, stamp, actor, "file.put_back")
+
+    def _check_content(self, new: Path) -> None:
+        try:
+            columns, rows = self._outline(new)
+        except JobError as error:
+            raise Conflict(f"That file would not load: {error}", _VOUCH) from error
+        try:
+            earlier, had_rows = self._outline(self.place) if self.status else ([], 0)
+        except JobError:
+            return  # That may be why it is being replaced.
+        if had_rows and not rows:
+            raise Conflict(f"That file has no rows, where {self.path} has {had_rows:,}.", _VOUCH)
+        if lacking := [name for name in earlier if name not in columns]:
+            names = ", ".join(lacking)
+            raise Conflict(f"That file lacks columns that {self.path} has: {names:.200}.", _VOUCH)
+
+    def _outline(self, file: Path) -> tuple[list[str], int]:
+        """The columns and the number of rows that the load would find in it."""
+        from vault_engine.loads.staging import stage_files
+
+        assert self.job.load is not None
+        settings = self.job.load.model_copy(update={"mode": "replace"})
+        with TemporaryDirectory() as folder:
+            # The format is known from the name.
+            (named := Path(folder, self.place.name)).symlink_to(file)
+            request = LoadRequest(self.job.targets[0], (named,), settings, named.parent, {})
+            with stage_files(request, None) as staged:
+                return [column.name.lower() for column in staged.columns], staged.row_count
 
     @property
     def _kept(self) -> Path:

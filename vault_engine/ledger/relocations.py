@@ -19,7 +19,7 @@ from vault_engine.planner.board import ABSENT, UNTOUCHED, Covered
 from vault_engine.planner.opening import NO_CALENDAR
 from vault_engine.planner.renames.batches import same_period
 from vault_engine.planner.renames.plan import Relocation
-from vault_engine.planner.state import FOREVER, BatchRun, Cell, Control, Head
+from vault_engine.planner.state import FOREVER, BatchRun, BatchStatus, Cell, Control, Head
 
 
 def share_dates(db: Transaction, job: Job, source: str, revision: int) -> None:
@@ -121,6 +121,7 @@ class _Mover:
             number = counters["run"] + 1
             self.db.execute(update(t.revision).values(counters=counters | {"run": number}))
             names = {stage.name for stage in self.batch.stages}
+            is_done = like.status in (BatchStatus.SUCCESS, BatchStatus.WARNING)
             self.there[period.end, context] = BatchRun(
                 number,
                 self.batch.name,
@@ -133,7 +134,9 @@ class _Mover:
                 batch_id=number,
                 opened_at=like.opened_at,
                 closed_once=like.closed_once and bool(period.key),
+                status=like.status if is_done else BatchStatus.OPEN,
                 started_at=like.started_at,
+                ended_at=like.ended_at if is_done else None,
                 stopped={stage: how for stage, how in like.stopped.items() if stage in names},
             )
         run = self.there[period.end, context]

@@ -35,7 +35,7 @@ def mark_stale(view: View, places: Iterable[Place], why: str) -> None:
             # Whether work without a calendar will change anything is not yet known.
             sure = not view.on_request(view.batch(run))
             queue += [
-                (child, theirs, f"it was built on {job.name}, which is out of date")
+                (child, theirs, _built_on(job, run, theirs))
                 for child, theirs in dependents(view, job, run)
                 if sure or view.on_request(view.batch(theirs))
             ]
@@ -151,3 +151,8 @@ def _writes_read(view: View, job: Job, run: BatchRun) -> Iterator[tuple[str, Job
         if view.coverage.aligned(run, table.batch):
             for theirs in view.coverage.overlapping(run, table.batch):
                 yield from ((table.name, writer, theirs) for writer in table.writers)
+
+
+def _built_on(job: Job, run: BatchRun, reader: BatchRun) -> str:
+    source = job.name if run.business_date == reader.business_date else run.describe(job.name)
+    return f"it was built on {source}, which is out of date"
