@@ -381,7 +381,9 @@ class Pipeline:
                 job.command = ("sh", "-c", f"cp passed_{bare}.parquet passed_{bare}_2.parquet")
             else:
                 self._add_trip(job, day)
-            if kind.endswith("order") or (self.joins and self.random.random() < 0.3):
+            # A job without an `order` would come before the first of its shape, which has one.
+            follows = number and "order" in self.jobs[-1].settings
+            if kind.endswith("order") or (self.joins and self.random.random() < 0.3) or follows:
                 job.settings["order"] = len(self.jobs)
             if (kind.endswith("after") and number) or self._follows_by_chance():
                 job.settings["after"] = self.jobs[-1].name

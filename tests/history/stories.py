@@ -102,9 +102,13 @@ class Story:
         undone = [c for c in self.statuses("SUCCESS") if c[1] >= day and c[0] in (jobs or c)]
         if not undone:
             return
-        if self.go_back(day, "undo", *jobs, "--date", date(day), "--yes"):
+        command, had_run = ("undo", *jobs, "--date", date(day)), self.statuses("SUCCESS")
+        plan = self.project.cli(*command, "--dry-run", "--json")
+        if self.go_back(day, *command, "--yes"):
             assert self.statuses("SUCCESS").isdisjoint(undone)
-            self.compare(self.cells())
+            listed = {(c["job"], c["business_date"]) for c in json.loads(plan.out)["undone"]}
+            waiting = had_run & self.statuses("WAITING")
+            self.compare(self.cells(), {c for c in waiting if (c[0], date(c[1])) not in listed})
             if self.random.random() < 0.3:
                 self.qvault("undo", "--last")
                 assert self.tables() == before
@@ -336,6 +340,10 @@ class Story:
 
     def check(self):
         """No work is left, and none has gone missing but for a skip."""
+        if len(self.pipeline.regions) > 1 and "STALE work remains" in self.told[-1]:
+            # A context that was half done at a checkpoint goes back too, unforeseen by its readers.
+            self.counts["restated twice"] += 1
+            self.qvault("run", "--stale")
         cells = self.cells()
         for (job, day, _), status in cells.items():
             assert status == "SUCCESS" or (status == "MISSED" and day in self.skipped), (
@@ -345,14 +353,18 @@ class Story:
             )
         self.compare(cells)
 
-    def compare(self, cells):
+    def compare(self, cells, to_refill=frozenset()):
+        """`to_refill` had run, and owe only bringing an overwritten table forward after an undo."""
         self.counts["comparisons"] += 1
         # A table that an undo fills again with edited SQL leaves its readers STALE, rows and all.
-        done = {cell for cell in cells if cells[cell] in ("SUCCESS", "STALE")}
+        done = {cell for cell in cells if cells[cell] in ("SUCCESS", "STALE")} | to_refill
+        behind = {re.sub(r".*/|_\d+x*$", "", job) for job, _, _ in to_refill}
         got, wanted = self.tables(), self.plain_loop(done if self.pipeline.dated else None)
         # A view that an undo leaves behind has no rows of its own.
         views = {table.name for table in self.pipeline.tables if table.shape == "view"}
         for table in sorted((got.keys() - views) | wanted.keys()):
+            if table.partition(".")[2].removesuffix("_2") in behind:
+                continue
             have, want = (
                 Counter(" ".join(value for _, value in row) for row in side.get(table, ()))
                 for side in (got, wanted)
