@@ -5,7 +5,7 @@ import pytest
 from tests.history.stories import tell
 
 
-@pytest.mark.parametrize("seed", [1, 3, 9, 10])
+@pytest.mark.parametrize("seed", [1, 9, 10, 21653])
 def test_a_story_on_duckdb_ends_as_a_plain_loop_would(seed, tmp_path):
     assert tell(seed, tmp_path)["comparisons"] >= 3
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, starmap
 
-from vault_engine.catalog.model import Job
+from vault_engine.catalog.model import Job, Link
 from vault_engine.common.errors import Refusal
 from vault_engine.planner.arrivals import brings_news
 from vault_engine.planner.dependents import Place, dependents
@@ -129,6 +129,11 @@ def stale_source(view: View, job: Job, run: BatchRun) -> SourceStale | None:
 
 
 def _has_missed_source(view: View, job: Job, run: BatchRun) -> bool:
+    for edge in view.catalog.graph.parents[job.name]:
+        binds = edge.link not in (Link.SOURCE, Link.ORDER)
+        in_batch = binds and view.jobs[edge.parent].batch == job.batch
+        if in_batch and view.board.cell(edge.parent, run).status is Status.MISSED:
+            return True
     return job.settings.dependency_logic != "or" and any(
         view.board.cell(writer.name, theirs).status is Status.MISSED
         and table in view.shapes.required(job)
