@@ -343,3 +343,17 @@ def test_validation_of_a_python_job_that_goes_round_the_planner(project):
     assert "give the load `after: p`" in project.cli("validate", expect=0).text
     python_job(project, "p", "pass", target="t", opens_warehouse=True)
     assert "Only a command can open" in project.cli("validate", expect=2).text
+
+
+def test_a_reversal_does_not_take_a_file_to_have_gone_back(project):
+    project.daily()
+    source(project)
+    project.job("x/export", "copy (from o) to 'passed.csv'")
+    fact(project, "'passed.csv'")
+    project.cli("run", expect=0)
+    project.cli("undo", "--date", D2, "--yes", expect=0)
+    project.cli("run", "--date", D2, expect=0)
+    assert (project.root / "passed.csv").read_text().endswith(",20\n")
+    project.cli("undo", "--last", expect=0)
+    project.cli("run", "f/s", "--date", D3, "--rerun", expect=0)
+    assert project.column("select n from s order by d") == VALUES

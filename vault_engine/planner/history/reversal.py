@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vault_engine.catalog.model import Job
 from vault_engine.common.errors import Refusal
 from vault_engine.planner.dependents import dependents
 from vault_engine.planner.history import checkpoints, journal
@@ -32,17 +33,18 @@ def reverse_last(view: View) -> None:
     members = _cells(view, entries.get(journal.MEMBER, {}))
     tables = {name: TableBefore(*row) for name, row in entries.get(journal.TABLE, {}).items()}
     _check(view, members, tables)
+    heads = {
+        (job, context): _head_after(view, view.jobs[job], context, Head(*head))
+        for job, context, head in entries.get(journal.HEAD, {}).values()
+    }
 
     journal.open_or_continue(view)
     for job, run in members:
         journal.enrol(view, job, run)
     for name, before in tables.items():
         _restore_table(view, name, before)
-    for job, context, head in entries.get(journal.HEAD, {}).values():
-        old, now = Head(*head), view.board.head(view.jobs[job], context)
-        view.state.put_head(
-            job, context, old._replace(furthest=now.furthest, durations=now.durations)
-        )
+    for (name, context), head in heads.items():
+        view.state.put_head(name, context, head)
     for row in entries.get(journal.WATCH, {}).values():
         view.state.put_watch(watch_from(row))
     for (job, run), cell in members.items():
@@ -92,6 +94,26 @@ def _check(view: View, members: dict[Write, Cell], tables: dict[str, TableBefore
                 "because of its `history`, its `history_max_rows` or the kind of table that it is.",
                 _INSTEAD,
             )
+
+
+def _head_after(view: View, job: Job, context: str, old: Head) -> Head:
+    """Tables go back, but a file that the job overwrites still holds what it last wrote."""
+    now = view.board.head(job, context)
+    back = old._replace(furthest=now.furthest, durations=now.durations)
+    whole = [table for table in view.shapes.targets(job) if table.whole]
+    stays = [each for each in view.shapes.left_by(job) if each.whole]
+    stays += (table for table in whole if table.outside)
+    if not stays:
+        return back
+    in_step = old.run_id == now.run_id and len(view.catalog.batches[job.batch].contexts) == 1
+    for table in () if in_step else whole:
+        if not (table.outside or table.history):
+            raise Refusal(
+                f"The last replay or undo cannot be reversed: {job.name} wrote both {table.name}, "
+                f"which would go back, and {stays[0].name}, which cannot.",
+                _INSTEAD,
+            )
+    return back._replace(run_id=now.run_id, attempt=now.attempt)
 
 
 def _restore_table(view: View, name: str, before: TableBefore) -> None:
