@@ -2,16 +2,16 @@
 
     python benchmarks/history_cost.py [--repeat N] [--beside OTHER/bin/python]
 
-The two take turns, each from an empty warehouse with warm caches. Times are CPU seconds.
+The two take turns, each from an empty warehouse with warm caches. Times are whole-process seconds.
 """
 
 import argparse
-import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import peers
@@ -46,12 +46,12 @@ def without_history(root: Path) -> None:
     (root / "vault.yaml").write_text(yaml.safe_dump(settings))
 
 
-def cpu_of_a_run(python: str, root: Path) -> float:
+def seconds_of_a_run(python: str, root: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(root, Path(folder, "project"))
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        before = time.perf_counter()
         qvault(python, copy, "run")
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        return time.perf_counter() - before
 
 
 def qvault(python: str, root: Path, command: str) -> None:
@@ -76,7 +76,7 @@ def main() -> None:
                     without_history(root)
                 qvault(pythons[name], root, "validate")
             turns = [
-                [cpu_of_a_run(pythons[name], root) for name, root in roots.items()]
+                [seconds_of_a_run(pythons[name], root) for name, root in roots.items()]
                 for _ in range(options.repeat)
             ]
         for name, times in zip(roots, zip(*turns, strict=True), strict=True):
