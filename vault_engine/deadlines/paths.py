@@ -95,6 +95,7 @@ class PathFinder:
         self._stages_before = stages_before(catalog)
         self._slots: dict[tuple[str, str, str], list[_Slot]] = {}
         self._legs: dict[tuple[str, str, str], list[Leg]] = {}
+        self._stage_legs: dict[tuple[object, ...], list[Leg]] = {}
 
     def path(self, verdict: Verdict) -> DeadlinePath:
         """For a KPI that the project still has."""
@@ -120,24 +121,32 @@ class PathFinder:
     def _before(self, leg: Leg, jobs: JobSet, verdict: Verdict) -> Iterator[Leg]:
         """What it waits for, less what cannot have held it."""
         catalog, job = self._catalog, self._catalog.jobs[leg.job]
-        awaited = [catalog.jobs[edge.parent] for edge in catalog.graph.parents[job.name]]
+        parents = (catalog.jobs[edge.parent] for edge in catalog.graph.parents[job.name])
+        awaited = [(other.batch, self._legs_of(other, jobs, verdict)) for other in parents]
         for batch, stage in self._stages_before[job.batch, job.stage]:
-            awaited += (other for other in catalog.jobs_by_batch[batch] if other.stage == stage)
-        columns = context_columns(leg.context)
-        for other in awaited:
-            for each in self._legs_of(other, jobs, verdict):
-                if other.batch == job.batch:
-                    fits = each[1:3] == leg[1:3]
+            awaited.append((batch, self._legs_of_stage(batch, stage, jobs, verdict)))
+        columns, in_time = context_columns(leg.context), (leg.start or FOREVER) + _SLACK
+        for batch, legs in awaited:
+            for each in legs:
+                if batch == job.batch:
+                    fits = each.business_date == leg.business_date and each.context == leg.context
                 else:
                     theirs = context_columns(each.context).items()
                     fits = all(columns.get(name, value) == value for name, value in theirs)
                 if each.end is not None:
-                    fits &= each.end <= (leg.start or FOREVER) + _SLACK
+                    fits &= each.end <= in_time
                 else:
                     same_cause = each.reason == leg.reason or each.state == leg.state == "missed"
                     fits &= leg.start is None and same_cause
                 if fits:
                     yield each
+
+    def _legs_of_stage(self, batch: str, stage: int, jobs: JobSet, verdict: Verdict) -> list[Leg]:
+        key = (batch, stage, jobs.batch.name, verdict.occasion, *jobs.context.items())
+        if key not in self._stage_legs:
+            own = (job for job in self._catalog.jobs_by_batch[batch] if job.stage == stage)
+            self._stage_legs[key] = [leg for j in own for leg in self._legs_of(j, jobs, verdict)]
+        return self._stage_legs[key]
 
     def _legs_of(self, job: Job, jobs: JobSet, verdict: Verdict) -> list[Leg]:
         key = (job.name, jobs.batch.name, verdict.occasion)

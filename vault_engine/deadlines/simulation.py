@@ -13,7 +13,7 @@ from vault_engine.deadlines.arrivals import DAY, FILE, ImaginedLanding, Span, Us
 from vault_engine.deadlines.model import Place
 from vault_engine.deadlines.suppositions import RESUMES, Supposing
 from vault_engine.planner import outcomes
-from vault_engine.planner.explanations import explain
+from vault_engine.planner.explanations import explain, root_of
 from vault_engine.planner.opening import open_periods
 from vault_engine.planner.planner import Planner
 from vault_engine.planner.priorities import past_durations, usual_duration
@@ -106,6 +106,7 @@ class _Simulation:
         self.trigger: ForecastStep | None = None
         self.unexpected: list[Callable[[], None]] = []
         self.overdue: set[tuple[str, int]] = set()
+        self.root_causes: dict[tuple[str, int], Hold] = {}
         self.owed: list[tuple[Job, BatchRun]] = []
 
     def play(self) -> Future:
@@ -223,9 +224,7 @@ class _Simulation:
             execution=cell.execution,
             resumes=True,
             since=cell.since,
-            values=view.values(run),
             inputs=view.inputs(job, run),
-            marks={},
             files=files,
             pattern=pattern,
             redo=cell.redo,
@@ -324,15 +323,17 @@ class _Simulation:
                 self.future.holds[place] = Hold(hold.reason, hold.fix, hold.cause, hold.late)
 
     def _root_cause(self, job: Job, run: BatchRun) -> Hold | None:
-        found = explain(self.planner, job, run)
-        if found.root_job is None or found.root_run is None or found.cause is Cause.RUNNING:
+        root = root_of(self.planner, job, run)
+        if root is None or (root.wait and root.wait.cause is Cause.RUNNING):
             return None
-        overdue = (found.root_job, found.root_run.id) in self.overdue
-        if not found.is_root:
-            found = explain(self.planner, self.view.jobs[found.root_job], found.root_run)
-        reason = found.reason.split("\n")[0].rstrip(".")
-        reason += ", which is later than usual." if overdue and found.cause in AWAITED else "."
-        return Hold(reason, found.fix, found.cause, overdue or found.cause not in AWAITED)
+        key = (root.job.name, root.run.id)
+        if key not in self.root_causes:
+            found, overdue = explain(self.planner, root.job, root.run), key in self.overdue
+            reason = found.reason.split("\n")[0].rstrip(".")
+            reason += ", which is later than usual." if overdue and found.cause in AWAITED else "."
+            late = overdue or found.cause not in AWAITED
+            self.root_causes[key] = Hold(reason, found.fix, found.cause, late)
+        return self.root_causes[key]
 
     def _suppose_all_comes_now(self) -> None:
         if not (self.unexpected and self.future.holds and self.budget > 0):

@@ -75,6 +75,7 @@ class Board:
         self.catalog = catalog
         self.jobs = catalog.jobs
         self.state = state
+        self._loaded = state.loaded_cells
         self.owed: dict[Lane, list[BatchRun]] = defaultdict(list)
         self.running: dict[str, list[BatchRun]] = defaultdict(list)
         self._owed_by_job: dict[str, list[BatchRun]] = defaultdict(list)
@@ -83,6 +84,8 @@ class Board:
         self.puts = 0
         """Rises with every change to a cell."""
         self.changed_lanes: set[Lane] = set()
+        self.nudged_lanes: set[Lane] = set()
+        """A source of theirs has changed, while they stand as they did for those behind them."""
         self.changed_runs: dict[int, BatchRun] = {}
         self._earlier_times: dict[int, tuple[float | None, float | None]] = {}
         self.before_put: Callable[[Job, BatchRun], None] | None = None
@@ -102,7 +105,8 @@ class Board:
         )
 
     def cell(self, job: str, run: BatchRun) -> Cell:
-        return self.state.cells(run).get(job) or (ABSENT if run.closed_once else UNTOUCHED)
+        cells = self._loaded.get(run.id) or self.state.cells(run)
+        return cells.get(job) or (ABSENT if run.closed_once else UNTOUCHED)
 
     def head(self, job: Job, context: str) -> Head:
         head = self.state.heads.get((job.name, context))
@@ -148,6 +152,12 @@ class Board:
             self.running[name].append(run)
         self.changed_lanes.add((name, run.context))
         self.changed_runs[run.id] = run
+
+    def forget_what_built(self, job: Job, run: BatchRun) -> None:
+        """For a cell that is owed anyway. Nobody who waits for it needs to hear of this."""
+        if self.before_put:
+            self.before_put(job, run)
+        self.state.put_cell(job.name, run, self.cell(job.name, run)._replace(built_from=""))
 
     def tallies(self, run: BatchRun) -> list[StageTally]:
         """One for each stage. The first call takes the run onto the board."""

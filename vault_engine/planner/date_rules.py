@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from vault_engine.catalog.model import Job, Link
+from vault_engine.catalog.model import Job
 from vault_engine.planner import reasons
 from vault_engine.planner.shapes import TableShape
 from vault_engine.planner.state import REPLAYED, BatchRun
@@ -11,21 +11,15 @@ from vault_engine.planner.waits import Cause, Wait
 
 
 def date_waits(view: View, job: Job, run: BatchRun) -> Iterator[Wait]:
-    shapes = view.shapes
-    yield from _other_context(view, job, run)
-    written = [*shapes.targets(job), *shapes.left_by(job)]
-    for table in [*written, *(shapes.lagged(job) if job.ignored else ()), *shapes.taken_by(job)]:
-        for writer in table.writers if table.batch.name == run.batch else ():
-            for owed in _owed_before(view, writer, run, None if table.shared else [run.context]):
-                why = reasons.WriterBehind(writer.name, owed)
-                yield Wait(Cause.EARLIER_DATE, why, on=(writer.name, owed.context))
-    for edge in view.catalog.graph.children[job.name]:
-        if edge.link in (Link.ORDER, Link.AFTER):
-            yield from _reader_behind(view, job, run, None, view.jobs[edge.child])
-    for table in written:
-        for reader in table.readers:
-            if not table.keeps_dates_apart(reader):
-                yield from _reader_behind(view, job, run, table, reader)
+    ties = view.ties[job]
+    if ties.takes_turns:
+        yield from _other_context(view, run)
+    for written, writer in ties.fellow_writers:
+        for owed in _owed_before(view, writer, run, None if written.shared else [run.context]):
+            why = reasons.WriterBehind(writer.name, owed)
+            yield Wait(Cause.EARLIER_DATE, why, on=(writer.name, owed.context))
+    for table, reader in ties.followers:
+        yield from _reader_behind(view, job, run, table, reader)
 
 
 def _owed_before(
@@ -53,20 +47,16 @@ def _reader_behind(
         yield Wait(Cause.HELD_BACK, why, on=(reader.name, owed.context))
 
 
-def _other_context(view: View, job: Job, run: BatchRun) -> Iterator[Wait]:
+def _other_context(view: View, run: BatchRun) -> Iterator[Wait]:
     """One context at a time may use the tables that all share.
 
     The turn covers all of a batch's shared tables: with a turn for each, two contexts could
     each hold one that the other needs.
     """
-    if takes_turns(view, job) and (turn := whose_turn(view, run)):
+    if turn := whose_turn(view, run):
         holder, why = turn
         if holder is not run:
             yield Wait(Cause.HELD_BACK, why, on=(why.user, why.run.context))
-
-
-def takes_turns(view: View, job: Job) -> bool:
-    return any(job in table.writers for table in view.shapes.shared_tables.get(job.batch, ()))
 
 
 def whose_turn(view: View, run: BatchRun) -> tuple[BatchRun, reasons.OtherContextsTurn] | None:

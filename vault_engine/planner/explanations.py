@@ -91,6 +91,12 @@ def explain(planner: Planner, job: Job, run: BatchRun) -> Explanation:
     )
 
 
+def root_of(planner: Planner, job: Job, run: BatchRun) -> Standing | None:
+    """What an owed date waits for in the end."""
+    standing = planner.explain(job, run)
+    return standing and _root(planner, standing)
+
+
 def unfinished_work(planner: Planner, only: Cause | None = None) -> list[Explanation]:
     """`only` keeps it to the jobs whose own wait has that cause."""
     planner.advance()

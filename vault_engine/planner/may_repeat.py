@@ -40,13 +40,8 @@ def check_effects(view: View, step: ReplayStep) -> None:
         return
     if job.traits.consumes:
         raise ReplayRefused(obstacles.InputConsumed(needed(step)))
-    if runs_only_once(view, job):
+    if view.shapes.runs_only_once(job):
         raise ReplayRefused(obstacles.NotRepeatable(needed(step)))
-
-
-def runs_only_once(view: View, job: Job) -> bool:
-    acts_outside = bool(job.command or job.producer) or not view.shapes.written(job)
-    return bool(job.traits.consumes) or (job.settings.repeatable is False and acts_outside)
 
 
 def files_gone(view: View, job: Job, run: BatchRun) -> list[str]:

@@ -85,7 +85,8 @@ def _finish_well(view: View, work: Work, result: Result) -> None:
         view.state.put_head(
             job.name, run.context, head._replace(durations=durations[-DURATIONS_KEPT:])
         )
-    result = replace(result, note=result.note or remarks(view, job, run, work.inputs))
+    if not (result.note or view.is_rehearsal) and (note := remarks(view, job, run, work.inputs)):
+        result = replace(result, note=note)
     if cell.inexact:
         note = f"not exact: {cell.inexact} had no checkpoint, and --inexact was given"
         result = replace(result, note="; ".join(filter(None, (note, result.note))))

@@ -10,19 +10,18 @@ from vault_engine.catalog.model import Job
 from vault_engine.common.clock import format_duration
 from vault_engine.planner import outcomes, reasons, starting
 from vault_engine.planner.board import Lane
-from vault_engine.planner.date_rules import date_waits, overlap_waits, takes_turns, whose_turn
+from vault_engine.planner.date_rules import date_waits, overlap_waits, whose_turn
 from vault_engine.planner.history import moves
 from vault_engine.planner.history.away import tables_away
-from vault_engine.planner.history.going_back import apply_replay, changes_nothing
+from vault_engine.planner.history.going_back import apply_replay
 from vault_engine.planner.history.model import Arrival, Errand
 from vault_engine.planner.job_rules import may_lapse, own_waits
 from vault_engine.planner.partial_stages import close_partial_stages
 from vault_engine.planner.priorities import Priorities, Priority
-from vault_engine.planner.replay import plan_replay
-from vault_engine.planner.replay_steps import ReplayStep
+from vault_engine.planner.replay import replay_for_turn
 from vault_engine.planner.requests import settle_if_unchanged
-from vault_engine.planner.source_rules import order_waits, source_waits
-from vault_engine.planner.stage_rules import gate_wait, record_gate, stage_waits
+from vault_engine.planner.source_rules import next_source, order_waits, source_waits
+from vault_engine.planner.stage_rules import gate_wait, next_in_stage, record_gate, stage_waits
 from vault_engine.planner.staleness import restate
 from vault_engine.planner.state import BatchRun, Redo, Status
 from vault_engine.planner.turns import TurnQueue
@@ -31,6 +30,8 @@ from vault_engine.planner.waits import Cause, Grip, Settlement, Standing, Wait
 from vault_engine.planner.wording.refusals import ReplayRefused
 from vault_engine.planner.wording.waits import why_it_waits
 from vault_engine.planner.work import Result, Work
+
+_OUTLAST_ARRIVALS = (Cause.SOURCE, Cause.STAGE)
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,12 @@ class Planner:
     def advance(self) -> None:
         """Bring every standing up to date, settling what needs no worker."""
         while True:
-            restate(self.view, list(self.board.changed_runs.values()))
+            if self.board.changed_runs:
+                restate(self.view, list(self.board.changed_runs.values()))
             self._drain()
             stages = self._failed_in_partial
-            if not close_partial_stages(self.view, self.standings, stages) and not self._due:
+            closed = stages and close_partial_stages(self.view, self.standings, stages)
+            if not closed and not self._due:
                 break
         self.board.record_statuses(self.view.now)
 
@@ -132,11 +135,9 @@ class Planner:
         counted = outcomes.finish(self.view, work, result)
         graph = self.view.catalog.graph
         if result.status is Status.SUCCESS:
-            near = [e.parent for e in graph.parents[work.job.name]]
-            near += (e.child for e in graph.children[work.job.name])
-            affected = (name for name in near if self.view.jobs[name].load)
+            affected = self.view.ties[work.job].loads_beside
         else:
-            affected = (edge.child for edge in graph.children[work.job.name])
+            affected = [edge.child for edge in graph.children[work.job.name]]
         for name in affected:
             self._wake((name, work.batch_run.context))
         return counted
@@ -182,18 +183,27 @@ class Planner:
 
     def _drain(self) -> None:
         while True:
-            while self.board.changed_lanes:
-                lane = self.board.changed_lanes.pop()
-                before = self.standings.pop(lane, None)
-                self._wake(lane)
-                if not (before and self._has_only_started(before)):
-                    self._pass_on_stage_waiters(lane, before)
-                    self._wake_waiters(lane)
+            if self.board.changed_lanes or self.board.nudged_lanes:
+                self._hear_of_changes()
             if not self._due and not self._pass_turns():
                 return
             lane = heapq.heappop(self._due)[2]
             self._queued.discard(lane)
             self._judge(lane)
+
+    def _hear_of_changes(self) -> None:
+        board = self.board
+        changed, nudged = board.changed_lanes, board.nudged_lanes
+        board.changed_lanes, board.nudged_lanes = set(), set()
+        for lane in changed:
+            before = self.standings.pop(lane, None)
+            self._wake(lane)
+            if self._waiters.get(lane) and not (before and self._has_only_started(before)):
+                self._pass_on_waiters(lane, before)
+                self._wake_waiters(lane)
+        for lane in nudged:
+            if not _is_parked(self.standings.get(lane)):
+                self._wake(lane)
 
     def _pass_turns(self) -> bool:
         """Wakes the queued lanes that the turn has come to, or that are stuck as it cannot come."""
@@ -226,31 +236,33 @@ class Planner:
         cell = self.board.cell(before.job.name, before.run)
         return before.wait is None and cell.status is Status.RUNNING
 
-    def _pass_on_stage_waiters(self, lane: Lane, before: Standing | None) -> None:
-        """Those who waited for its stage wait for another of its jobs, without being judged anew.
+    def _pass_on_waiters(self, lane: Lane, before: Standing | None) -> None:
+        """Once it has succeeded, those with plainly more to wait for are not judged anew.
 
         A whole later stage would otherwise be judged each time that the job it waits for ends.
         """
-        if before is None or not self._waiters.get(lane):
+        if before is None or self.board.cell(lane[0], before.run).status is not Status.SUCCESS:
             return
-        run, tally = before.run, self.board.tallies(before.run)[before.job.stage]
-        succeeded = self.board.cell(lane[0], run).status is Status.SUCCESS
-        if not succeeded or tally.failed or not tally.owed:
-            return
-        heir = (next(reversed(tally.owed)), lane[1])
-        theirs = self.standings.get(heir)
-        if theirs is None or theirs.stuck or self.view.shapes.is_dispensable(theirs.job):
-            return
-        stage = self.view.catalog.stage_of(before.job).name
-        was = reasons.StageUnfinished(stage, lane[0])
-        wait = Wait(Cause.STAGE, reasons.StageUnfinished(stage, heir[0]), on=heir)
+        run, stage = before.run, self.view.catalog.stage_of(before.job).name
+        for_its_stage = reasons.StageUnfinished(stage, lane[0])
+        rest_of_stage = self._if_live(next_in_stage(self.view, before.job, run))
         for waiter in list(self._waiters[lane]):
             standing = self.standings.get(waiter)
-            reason = standing and standing.run is run and standing.wait and standing.wait.reason
-            if standing and type(reason) is type(was) and reason == was and not standing.stuck:
+            if not (standing and standing.wait and standing.run is run) or standing.stuck:
+                continue
+            reason, wait = standing.wait.reason, None
+            if type(reason) is reasons.StageUnfinished and reason == for_its_stage:
+                wait = rest_of_stage
+            if standing.wait.on == lane:
+                wait = wait or self._if_live(next_source(self.view, standing.job, run))
+            if wait and wait.on:
                 standing.wait = wait
                 self._waiters[lane].remove(waiter)
-                self._waiters[heir].add(waiter)
+                self._waiters[wait.on].add(waiter)
+
+    def _if_live(self, wait: Wait | None) -> Wait | None:
+        theirs = self.standings.get(wait.on) if wait and wait.on else None
+        return wait if theirs and not theirs.stuck else None
 
     def _wake_waiters(self, lane: Lane) -> None:
         for waiter in self._waiters.pop(lane, ()):
@@ -269,10 +281,10 @@ class Planner:
             return
         self.standings[lane] = standing
         job, run, wait = standing.job, standing.run, standing.wait
-        if _outlook(standing) != _outlook(before):
+        if lane in self._waiters and _outlook(standing) != _outlook(before):
             self._wake_waiters(lane)
         if wait is None:
-            if takes_turns(self.view, job):
+            if self.view.ties[job].takes_turns:
                 self._turn_of[lane] = (run.batch, run.at)
                 self._ready_for_turn[run.batch, run.at].add(lane)
             if requeue and self._in_ready.get(lane) is not run:
@@ -296,10 +308,12 @@ class Planner:
     def _standing(self, job: Job, run: BatchRun) -> Standing | None:
         """None if the date was settled, or the board changed so that the lane is due again."""
         view, cell = self.view, self.board.cell(job.name, run)
-        if any(theirs.context == run.context for theirs in self.board.running.get(job.name, ())):
-            return Standing(job, run, Wait(Cause.RUNNING, reasons.IsRunning(), live=True))
+        for theirs in self.board.running.get(job.name, ()):
+            if theirs.context == run.context:
+                return Standing(job, run, Wait(Cause.RUNNING, reasons.IsRunning(), live=True))
         inactive = self.board.why_inactive(job, run)
-        upstream = [*source_waits(view, job, run), *order_waits(view, job, run)]
+        upstream = source_waits(view, job, run)
+        upstream += order_waits(view, job, run) if view.ties[job].ordered_after else ()
         if inactive or cell.redo is Redo.CHECK:
             found = self._weigh(job, run, upstream)
             if found is None and cell.redo is Redo.CHECK and settle_if_unchanged(view, job, run):
@@ -353,8 +367,7 @@ class Planner:
                 self._gates[run.id, stage.name] = gate
             return self._conclude(job, run, Standing(job, run, wait, stuck=not wait.live))
         try:
-            replay = plan_replay(view, [ReplayStep(job, run, cell.redo)])
-            if not changes_nothing(view, replay):
+            if replay := replay_for_turn(view, job, run):
                 apply_replay(view, replay, in_scope=True)
                 self._wake((job.name, run.context))
                 return None
@@ -386,12 +399,13 @@ class Planner:
                 if lapsing is None:
                     continue
                 wait = lapsing
-            standing = self._behind(job, run, wait)
-            if standing.stuck:
-                stuck = standing
+                other = self.standings.get(wait.on) if wait.on else None
+            if other.stuck if other else not (wait.on or wait.live):
+                stuck = wait
             else:
-                live = standing
-        return stuck or live or (self._behind(job, run, last_resort) if last_resort else None)
+                live = wait
+        chosen = stuck or live or last_resort
+        return chosen and self._behind(job, run, chosen)
 
     def _behind(self, job: Job, run: BatchRun, wait: Wait) -> Standing:
         if wait.on is None:
@@ -416,6 +430,14 @@ class Planner:
             lanes = (x for x in others if x not in self.standings or not self.standings[x].stuck)
         lane = next(lanes, None)
         return lane and Wait(Cause.HELD_BACK, wait.reason, on=lane)
+
+
+def _is_parked(standing: Standing | None) -> bool:
+    """Whatever else arrives, it waits for another lane, and is judged again when that moves."""
+    if standing is None or standing.wait is None or standing.wait.on is None:
+        return False
+    wait = standing.wait
+    return not standing.stuck or (wait.grip is Grip.HARD and wait.cause in _OUTLAST_ARRIVALS)
 
 
 def _outlook(standing: Standing | None) -> tuple[object, ...]:

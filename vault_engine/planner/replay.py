@@ -73,6 +73,16 @@ def plan_replay(
             ways = replace(ways, in_any_order=True)
 
 
+def replay_for_turn(view: View, job: Job, run: BatchRun) -> Replay | None:
+    """For owed work whose turn has come. None if it can simply start. Raises ReplayRefused."""
+    cell = view.board.cell(job.name, run)
+    if view.ties[job].keeps_to_its_date and will_run(cell):
+        return None
+    replay = plan_replay(view, [ReplayStep(job, run, cell.redo)])
+    alone = len(replay.steps) <= 1 and not replay.taken_back
+    return None if alone and (cell.inexact or not replay.inexact) else replay
+
+
 def _may_rebuild(table: TableShape) -> bool:
     return table.batch.calendar is not None and not table.out_of_reach
 

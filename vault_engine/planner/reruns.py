@@ -9,7 +9,6 @@ from vault_engine.planner import obstacles
 from vault_engine.planner.board import why_off
 from vault_engine.planner.dependents import dependents
 from vault_engine.planner.history.going_back import apply_replay
-from vault_engine.planner.may_repeat import runs_only_once
 from vault_engine.planner.replay import plan_replay
 from vault_engine.planner.replay_steps import Replay, ReplayStep, has_run
 from vault_engine.planner.requests import check_descendants
@@ -174,6 +173,6 @@ def _closure(
             if (job.name, run.id) in seen or not run.business_date or why_off(job, run):
                 continue
             seen.add((job.name, run.id))
-            if wanted(job, run) and not runs_only_once(view, job):
+            if wanted(job, run) and not view.shapes.runs_only_once(job):
                 queue.append((job, run))
                 yield ReplayStep(job, run, Redo.REBUILD, "follow the earlier work that it reads")

@@ -160,6 +160,7 @@ class Shapes:
         self._targets: dict[Job, list[TableShape]] = {}
         self._sources: dict[Job, list[TableShape]] = {}
         self._written: dict[Job, list[TableShape]] = {}
+        self._afresh: dict[Job, bool] = {}
 
     def table(self, name: str) -> TableShape:
         return self._tables.get(name) or self._tables.setdefault(name, self._describe(name))
@@ -255,12 +256,17 @@ class Shapes:
 
     def starts_afresh(self, job: Job) -> bool:
         """It clears whatever it wrote before, so it can start from the top at any time."""
-        if job.traits.consumes or job.settings.repeatable is False:
-            return False
-        return all(
-            table.by_date or (table.whole and (table.outside or table.name in job.traits.replaces))
-            for table in self.written(job)
-        )
+        if job not in self._afresh:
+            once = job.traits.consumes or job.settings.repeatable is False
+            self._afresh[job] = not once and all(
+                t.by_date or (t.whole and (t.outside or t.name in job.traits.replaces))
+                for t in self.written(job)
+            )
+        return self._afresh[job]
+
+    def runs_only_once(self, job: Job) -> bool:
+        acts_outside = bool(job.command or job.producer) or not self.written(job)
+        return bool(job.traits.consumes) or (job.settings.repeatable is False and acts_outside)
 
     def is_dispensable(self, job: Job) -> bool:
         """A load that every reader can do without."""

@@ -26,35 +26,45 @@ class _Supply:
     """It holds rows that failed a blocking check, so no reader can simply do without it."""
 
 
-def source_waits(view: View, job: Job, run: BatchRun) -> Iterator[Wait | Settlement]:
+_DELIVERED = _Supply()
+
+
+def source_waits(view: View, job: Job, run: BatchRun) -> list[Wait | Settlement]:
     either = job.settings.dependency_logic == "or"
+    found: list[Wait | Settlement] = []
     choices: list[_Supply] = []
     for name in view.shapes.tracked(job):
         supply = _supply(view, job, run, name)
         required = job.sources[name].required
         if (required and not either) or supply.spoiled:
             if supply.missed:
-                yield Settlement(Status.MISSED, supply.missed)
-            yield from supply.lacking
+                found.append(Settlement(Status.MISSED, supply.missed))
+            found += supply.lacking
         else:
-            for wait in supply.lacking:
-                if wait.on:
-                    yield Wait(wait.cause, wait.reason, on=wait.on, grip=Grip.SOFT)
+            found += (Wait(w.cause, w.reason, w.on, Grip.SOFT) for w in supply.lacking if w.on)
             choices += [supply] * required
-        yield from supply.pending
+        found += supply.pending
     if choices and all(supply.lacking or supply.missed for supply in choices):
         possible = [supply.lacking[0] for supply in choices if not supply.missed]
         if not possible:
-            yield Settlement(Status.MISSED, "none of its sources was delivered")
+            found.append(Settlement(Status.MISSED, "none of its sources was delivered"))
         for wait in possible[:1]:
             why = reasons.NeedsOneOf(view.shapes.required(job), wait.reason)
-            yield Wait(wait.cause, why, wait.on, Grip.LAST_RESORT, subject=wait.subject)
+            found.append(Wait(wait.cause, why, wait.on, Grip.LAST_RESORT, subject=wait.subject))
+    return found
+
+
+def next_source(view: View, job: Job, run: BatchRun) -> Wait | None:
+    """One of `source_waits` that is quickly seen, if there is such a one."""
+    for table, writer in view.ties[job].needs:
+        if view.board.cell(writer, run).owed:
+            why = reasons.SourceOwed(writer, table, run)
+            return Wait(Cause.SOURCE, why, on=(writer, run.context))
+    return None
 
 
 def order_waits(view: View, job: Job, run: BatchRun) -> Iterator[Wait | Settlement]:
-    for edge in view.catalog.graph.parents[job.name]:
-        if edge.link is Link.SOURCE:
-            continue
+    for edge in view.ties[job].ordered_after:
         if view.jobs[edge.parent].batch != job.batch:
             yield from _other_batch_waits(view, job, run, edge)
             continue
@@ -94,9 +104,22 @@ def _is_lost(cell: Cell) -> bool:
 def _supply(view: View, job: Job, run: BatchRun, name: str) -> _Supply:
     if name in view.catalog.entities:
         if view.state.signal(ENTITY, name, run.business_date):
-            return _Supply()
+            return _DELIVERED
         return _Supply([Wait(Cause.ENTITY, reasons.EntityUnannounced(name), subject=name)])
-    return _written_supply(view, job, run, view.shapes.table(name))
+    table = view.shapes.table(name)
+    return _DELIVERED if _is_delivered(view, run, table) else _written_supply(view, job, run, table)
+
+
+def _is_delivered(view: View, run: BatchRun, table: TableShape) -> bool:
+    """The usual case: its writers have succeeded in this batch run, and owe no earlier one."""
+    board = view.board
+    for writer in table.writers:
+        owed = board.owed.get((writer.name, run.context))
+        if writer.batch != run.batch or (owed and owed[0].start < run.end):
+            return False
+        if board.cell(writer.name, run).status is not Status.SUCCESS:
+            return False
+    return True
 
 
 def _written_supply(view: View, job: Job, run: BatchRun, table: TableShape) -> _Supply:

@@ -30,6 +30,16 @@ def stage_waits(view: View, job: Job, run: BatchRun) -> Iterator[Wait | Settleme
                 yield Wait(Cause.STAGE, why, on=(name, run.context))
 
 
+def next_in_stage(view: View, job: Job, run: BatchRun) -> Wait | None:
+    """For those who wait for the job's stage: another of its jobs that they cannot do without."""
+    tally = view.board.tallies(run)[job.stage]
+    name = None if tally.failed else next(reversed(tally.owed), None)
+    if name is None or view.shapes.is_dispensable(view.jobs[name]):
+        return None
+    why = reasons.StageUnfinished(view.catalog.stage_of(job).name, name)
+    return Wait(Cause.STAGE, why, on=(name, run.context))
+
+
 def _unfinished(view: View, run: BatchRun, last: int, label: str = "") -> Iterator[Wait]:
     """One unfinished job of each stage up to `last`. An optional file holds up no stage.
 

@@ -22,7 +22,7 @@ def mark_stale(view: View, places: Iterable[Place], why: str) -> None:
     queue = [(job, run, why) for job, run in places]
     while queue:
         job, run, reason = queue.pop()
-        view.board.changed_lanes.add((job.name, run.context))
+        view.board.nudged_lanes.add((job.name, run.context))
         cell = view.board.cell(job.name, run)
         if view.on_request(view.batch(run)):
             marked = _to_be_checked(cell)
@@ -31,7 +31,10 @@ def mark_stale(view: View, places: Iterable[Place], why: str) -> None:
         else:
             continue
         if marked != cell:
-            view.board.put(job, run, marked)
+            if cell.owed and cell.status is not Status.RUNNING:
+                view.board.forget_what_built(job, run)
+            else:
+                view.board.put(job, run, marked)
             # Whether work without a calendar will change anything is not yet known.
             sure = not view.on_request(view.batch(run))
             queue += [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from uuid import uuid4
+from secrets import token_hex
 
 from vault_engine.catalog.jobs import digest
 from vault_engine.catalog.model import Job
@@ -26,7 +26,7 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
     files = view.files(job, run) if job.load else {}
     if job.load:
         inputs[FILE_INPUT] = files_version(files)
-    marks, wiped = _marks(view, job, run, cell, inputs)
+    wiped = _is_wiped(view, job, run, cell)
     goes_on = resumes(view, job, run)
     on_request = view.on_request(view.batch(run))
     tables = moves.claim_moves(view, job, run, owner)
@@ -38,10 +38,10 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
         ended_at=None,
         note="",
         outdated=False,
-        execution=cell.execution or uuid4().hex,
+        execution=cell.execution or token_hex(16),
         attempt=attempt,
         owner=owner,
-        tried=view.attempt_key(job, run),
+        tried=view.attempt_key(job, run) if on_request or not view.is_rehearsal else "",
         retry_at=None,
         interrupted=False,
         lost=False,
@@ -50,7 +50,6 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
         preparing=bool(tables),
         left_nothing=not cell.in_tables or not (cell.execution or run.business_date),
     )
-    written = view.shapes.written(job)
     work = Work(
         job,
         run,
@@ -58,35 +57,46 @@ def claim(view: View, job: Job, run: BatchRun, owner: str) -> Work:
         running.execution,
         bool(cell.execution),
         running.since,
-        view.values(run),
         inputs,
-        marks,
         files,
         view.sight(job, run).pattern if job.load else "",
         cell.redo,
         cell.note if cell.redo is Redo.REBUILD and not cell.failed else "",
-        view.scope.again and view.scope.has_job(job),
         moves=tuple(tables.values()),
-        measured=tuple(
-            table.name
-            for table in written
-            if table.history or journal.table_before(view, table.name)
-        ),
-        leftovers=work_tables.leftovers(view, job),
-        date_checks=() if view.is_rehearsal else tuple(_date_checks(view, job, run, running)),
-        carried=frozenset(table.name for table in written if table.carried),
-        starts_afresh=view.shapes.starts_afresh(job),
-        trusts_log=bool(cell.recovered_on) and cell.recovered_on == digest(sorted(inputs.items())),
+        carried=view.ties[job].carried,
         repeats=on_request and repeats(view, job, run, cell.redo),
-        undone=cell.undone,
-        is_brief=any(took < 1 for took in view.board.head(job, run.context).durations[-1:]),
     )
+    if not view.is_rehearsal:
+        work = _for_a_worker(view, work, cell, running)
     view.board.put(job, run, running)
     view.state.put_attempt(new_attempt(view, job, run, running))
     if run.started_at is None:
         run.started_at = view.now
         view.state.touch(run)
     return work if work.moves else _begin(view, work, Arrival())
+
+
+def _for_a_worker(view: View, work: Work, before: Cell, running: Cell) -> Work:
+    """With all that only someone who really does the work needs."""
+    job, run, inputs = work.job, work.batch_run, work.inputs
+    return replace(
+        work,
+        values=view.values(run),
+        marks=_marks(view, job, run, before, inputs),
+        asked_again=view.scope.again and view.scope.has_job(job),
+        measured=tuple(
+            table.name
+            for table in view.shapes.written(job)
+            if table.history or journal.table_before(view, table.name)
+        ),
+        leftovers=work_tables.leftovers(view, job),
+        date_checks=tuple(_date_checks(view, job, run, running)),
+        starts_afresh=view.shapes.starts_afresh(job),
+        trusts_log=bool(before.recovered_on)
+        and before.recovered_on == digest(sorted(inputs.items())),
+        undone=before.undone,
+        is_brief=any(took < 1 for took in view.board.head(job, run.context).durations[-1:]),
+    )
 
 
 def prepared(view: View, work: Work, arrival: Arrival, *, cancelled: bool) -> Work | None:
@@ -141,19 +151,28 @@ def _begin(view: View, work: Work, arrival: Arrival) -> Work:
     return replace(work, moves=(), can_go_back=checkpoints.can_go_back(view, job, run))
 
 
-def _marks(view: View, job: Job, run: BatchRun, cell: Cell, inputs: Inputs) -> tuple[Inputs, bool]:
-    """The work's `marks`, and whether earlier writers have wiped out all that it had written."""
+def _cleared_by(view: View, job: Job, run: BatchRun) -> dict[str, Cell | None]:
+    """For each target: the earlier writer's cell that empties it, or the date's rows, if any."""
     clearers = {table.name: table.cleared_before(job) for table in view.shapes.targets(job)}
-    cleared = {name: view.board.cell(w.name, run) for name, w in clearers.items() if w}
-    marks = {name: f"{by.attempt}@{by.started_at}" for name, by in cleared.items()}
+    return {name: by and view.board.cell(by.name, run) for name, by in clearers.items()}
+
+
+def _is_wiped(view: View, job: Job, run: BatchRun, cell: Cell) -> bool:
+    """Whether earlier writers have wiped out all that it had written."""
+    cleared = _cleared_by(view, job, run).values()
+    return bool(cleared) and all(by and by.attempt > cell.attempt for by in cleared)
+
+
+def _marks(view: View, job: Job, run: BatchRun, cell: Cell, inputs: Inputs) -> Inputs:
+    cleared = _cleared_by(view, job, run).items()
+    marks = {name: f"{by.attempt}@{by.started_at}" for name, by in cleared if by}
     for name, version in cell.restated.items():
         marks[name] = f"{marks.get(name) or inputs.get(name)}, restated as {version}"
     # What it has committed so far may have come from a file that has been written again since.
     feeders = (w for each in view.shapes.taken_by(job) if each.whole for w in each.writers)
     if versions := [view.board.cell(w.name, run).version for w in feeders if job.statements]:
         marks |= {name: f"{marks.get(name)}, fed by {versions}" for name in job.targets}
-    wiped = 0 < len(clearers) == sum(by.attempt > cell.attempt for by in cleared.values())
-    return {**marks, **_scratch_marks(view, job, run)}, wiped
+    return {**marks, **_scratch_marks(view, job, run)}
 
 
 def _scratch_marks(view: View, job: Job, run: BatchRun) -> dict[str, int]:

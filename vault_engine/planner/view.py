@@ -18,6 +18,7 @@ from vault_engine.planner.coverage import Coverage
 from vault_engine.planner.scope import Scope
 from vault_engine.planner.shapes import Shapes
 from vault_engine.planner.state import BatchRun, Control, Files
+from vault_engine.planner.ties import TiesByJob
 from vault_engine.planner.working_state import State
 
 FLAG = "flag"
@@ -32,7 +33,7 @@ class View:
         self.now = now
         self.scope = Scope()
         self.is_rehearsal = False
-        """No job will really run, so its work needs no SQL."""
+        """Nothing will really run or be saved, so work needs no SQL, and a replay no way back."""
         self.board = Board(self.catalog, state)
         self.forget_shapes()
         self.coverage = Coverage(self.board)
@@ -62,7 +63,9 @@ class View:
         """After a run has shown a table to be kept otherwise than its jobs' SQL suggests."""
         strays, outside = map(self.state.controls, (Control.STRAY_ROWS, Control.NOT_A_TABLE))
         unreached = self.state.controls(Control.OUT_OF_REACH)
-        self.shapes = _shapes(self.catalog, *map(frozenset, (strays, outside, unreached)))
+        self.shapes, self.ties = _shapes(
+            self.catalog, *map(frozenset, (strays, outside, unreached))
+        )
 
     @property
     def too_large(self) -> Container[str]:
@@ -171,9 +174,10 @@ class View:
 
 
 @lru_cache(maxsize=2)
-def _shapes(catalog: Catalog, *tables: frozenset[str]) -> Shapes:
+def _shapes(catalog: Catalog, *tables: frozenset[str]) -> tuple[Shapes, TiesByJob]:
     """A server makes many views of one catalog, and each would work out the same shapes."""
-    return Shapes(catalog, *tables)
+    shapes = Shapes(catalog, *tables)
+    return shapes, TiesByJob(shapes)
 
 
 def definition_key(job: Job) -> tuple[str, list[int]]:

@@ -25,7 +25,7 @@ class DateCheck(NamedTuple):
     """Set if the DELETE takes all the rows that have the business date in it, and no others."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Work:
     """All that a worker needs to run one job for one date."""
 
@@ -37,15 +37,15 @@ class Work:
     """Earlier attempts may have committed statements under this `execution`."""
     since: int
     """Only those of attempts from this one on count."""
-    values: dict[str, object]
     inputs: Inputs
-    marks: Inputs
-    """By table: a value that changes when its rows are replaced in a way that `inputs` misses."""
     files: Files
     pattern: str
     redo: Redo
     reason: str
     """Why a replay needs it."""
+    values: dict[str, object] = field(default_factory=dict)
+    marks: Inputs = field(default_factory=dict)
+    """By table: a value that changes when its rows are replaced in a way that `inputs` misses."""
     asked_again: bool = False
     """A person asked this very run to do the job again, with --rerun or --stale."""
     moves: tuple[Move, ...] = ()

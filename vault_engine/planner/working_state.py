@@ -82,7 +82,7 @@ class State:
         self._by_id = {run.id: run for run in runs}
         self._timelines: dict[str, list[BatchRun]] = {}
         self._loaded_since: dict[str, float] = {}
-        self._cells: dict[int, dict[str, Cell]] = {}
+        self.loaded_cells: dict[int, dict[str, Cell]] = {}
         self._running: dict[int, Attempt] = {}
         self._watches: dict[tuple[str, str, str], FileWatch | None] = {}
         self._signals: dict[tuple[str, str, str | None], int] = {}
@@ -125,7 +125,7 @@ class State:
 
     def add_run(self, run: BatchRun) -> None:
         self._by_id[run.id] = run
-        self._cells[run.id] = {}
+        self.loaded_cells[run.id] = {}
         if run.end > self._loaded_since.get(run.batch, FOREVER):
             insort(self._timelines[run.batch], run, key=_position)
         self.touch(run)
@@ -134,12 +134,12 @@ class State:
         self.changes.runs[run.id] = run
 
     def cells(self, run: BatchRun) -> dict[str, Cell]:
-        if run.id not in self._cells:
-            self._cells[run.id] = self.archive.cells(run.id)
-        return self._cells[run.id]
+        if run.id not in self.loaded_cells:
+            self.loaded_cells[run.id] = self.archive.cells(run.id)
+        return self.loaded_cells[run.id]
 
     def preload(self, cells: Mapping[int, dict[str, Cell]]) -> None:
-        self._cells |= cells
+        self.loaded_cells |= cells
 
     def put_cell(self, job: str, run: BatchRun, cell: Cell) -> None:
         self.cells(run)[job] = self.changes.cells[run.id, job] = cell

@@ -63,6 +63,7 @@ def preview_proposal(
     """Where the rehearsal will be long, `on_draft` is first given the plan alone."""
     session = planning.session(attended=proposal.selection.attended)
     with session.reading() as (_, view):
+        view.is_rehearsal = True
         plan_key, why_stale = PlanKey(view), {}
 
         def note_if_stale(job: Job, run: BatchRun) -> None:

@@ -136,7 +136,6 @@ def _work(catalog: Catalog, standing: SetupStanding) -> Work:
         since=0,
         values={"params": catalog.project.settings.params},
         inputs={},
-        marks={},
         files={},
         pattern="",
         redo=Redo.NO,

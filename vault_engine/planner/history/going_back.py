@@ -70,14 +70,6 @@ def apply_replay(view: View, replay: Replay, *, in_scope: bool) -> None:
             view.scope.extra.add(key)
 
 
-def changes_nothing(view: View, replay: Replay) -> bool:
-    """For the plan of one step that is owed anyway: whether it can simply start."""
-    if len(replay.steps) > 1 or replay.taken_back:
-        return False
-    steps = (replay.steps[key] for key in replay.inexact)
-    return all(view.board.cell(step.job.name, step.run).inexact for step in steps)
-
-
 def appended_files(view: View, job: Job, run: BatchRun) -> set[str]:
     """The files whose rows an `append` load loses when it goes back."""
     if not job.load or job.load.mode != "append" or not view.board.cell(job.name, run).in_tables:

@@ -82,7 +82,7 @@ def cell_at(view: View, key: str) -> tuple[str, BatchRun]:
 
 def enrol(view: View, job: Job, run: BatchRun) -> None:
     """Call it before the cell changes. Its tables are kept before they are next touched."""
-    if not is_open(view):
+    if view.is_rehearsal or not is_open(view):
         return
     journal, key = view.state.journal(), _key(job.name, run)
     before = journal.get((BYSTANDER, key)) or view.board.cell(job.name, run)._asdict()

@@ -131,8 +131,8 @@ def _to_be_moved(view: View, job: Job, run: BatchRun) -> dict[str, tuple[Away, T
 
 
 def _past_states(view: View, job: Job, run: BatchRun) -> Iterator[tuple[str, TableState]]:
-    replayed = view.board.cell(job.name, run).redo in REPLAYED
-    for table in view.shapes.looked_at(job):
+    for table in view.ties[job].sees_other_dates:
+        replayed = view.board.cell(job.name, run).redo in REPLAYED
         unseen = unseen_writes(view, table, job, run, replayed=replayed)
         if unseen and (cut := cut_for_reader(view, table, unseen, run)):
             yield table.name, cut.state
