@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from uuid import uuid4
@@ -28,12 +29,14 @@ from vault_engine.warehouse.borrowing import Lender
 
 POLL_SECONDS = 5.0
 """The net under the wake-ups: a network drive, for one, reports no events."""
-POLL_SHARE = 0.003
+POLL_SHARE = 0.002
 """A large project is polled less often, so that polling takes no more of a core than this."""
 AFTER_FAULT_SECONDS = 5.0
 GATHER_SECONDS = 0.02
 """Files come in bursts, and one look can serve many."""
 
+_MOST_SHIFTS = 256
+"""Only one takes new work, but any number may be finishing a long job."""
 _STOPPED = "the server was stopped"
 
 _logger = logging.getLogger("qvault")
@@ -48,7 +51,7 @@ class _Shift:
     standby: Standby | None = None
     """None for a run that was requested."""
     stop: Cancellation = field(default_factory=Cancellation)
-    thread: threading.Thread | None = None
+    has_ended: bool = False
 
     @property
     def takes_new_work(self) -> bool:
@@ -64,6 +67,8 @@ class ResidentWorker:
         self._lease = leases.resident(uuid4().hex)
         self._lender = Lender()
         self._shifts: list[_Shift] = []
+        # A new thread for each run would get a malloc arena of its own, and leave megabytes in it.
+        self._threads = ThreadPoolExecutor(_MOST_SHIFTS, "qvault-run")
         self._woken, self._ended = threading.Event(), False
         self._files = ProjectEvents(lambda: self.look_in(GATHER_SECONDS))
         self._bell, self._ledger = ExitStack(), site.vault.ledger
@@ -80,7 +85,7 @@ class ResidentWorker:
 
     @property
     def is_running(self) -> bool:
-        return any(shift.thread for shift in self._shifts)
+        return any(not shift.has_ended for shift in self._shifts)
 
     def start(self) -> None:
         self._thread.start()
@@ -115,10 +120,9 @@ class ResidentWorker:
             self._note("turn", problems_of(self._turn))
             due = min(self._look_at, self._beat_at if self._unasked else FOREVER)
             self._woken.wait(max(due - time.monotonic(), 0))
-        for shift in (shifts := self._shifts):
+        for shift in self._shifts:
             shift.stop.cancel(_STOPPED)
-        for thread in filter(None, (shift.thread for shift in shifts)):
-            thread.join()
+        self._threads.shutdown()
         self._files.close()
         self._bell.close()
         self._give_up_lease(self._ledger)
@@ -176,7 +180,7 @@ class ResidentWorker:
             self._note("watching", [f"{slower}: {error}"])
 
     def _hand_out_work(self, *, outside: bool) -> None:
-        self._shifts = [shift for shift in self._shifts if shift.thread]
+        self._shifts = [shift for shift in self._shifts if not shift.has_ended]
         vault = self._site.vault
         free = frozenset(vault.catalog.batches)  # Raises while the project is broken.
         requested = next((shift for shift in self._shifts if shift.standby is None), None)
@@ -254,12 +258,11 @@ class ResidentWorker:
             if problems := problems_of(run):
                 self._resume_at = time.monotonic() + AFTER_FAULT_SECONDS
             self._note(name, problems)
-            shift.thread = None
+            shift.has_ended = True
             self._woken.set()
 
-        shift.thread = threading.Thread(target=work, name=f"qvault-{name}", daemon=True)
         self._shifts = [*self._shifts, shift]
-        shift.thread.start()
+        self._threads.submit(work)
 
     def _note(self, about: str, problems: list[str]) -> None:
         for text in problems:

@@ -61,18 +61,18 @@ _YAML_KINDS: dict[str, type[JobSettings]] = {
 
 def definition_files(root: Path, folder: str, suffixes: tuple[str, ...]) -> list[str]:
     """Paths relative to the root, in name order, without hidden files and editors' leftovers."""
+    return sorted(_walk(root, folder, suffixes)) if (root / folder).is_dir() else []
 
-    def walk(relative: str) -> Iterator[str]:
-        with os.scandir(os.path.join(root, relative)) as entries:
-            for entry in entries:
-                if entry.name.startswith((".", "~$")):
-                    continue
-                if entry.is_dir():
-                    yield from walk(f"{relative}/{entry.name}")
-                elif entry.name.lower().endswith(suffixes):
-                    yield f"{relative}/{entry.name}"
 
-    return sorted(walk(folder)) if (root / folder).is_dir() else []
+def _walk(root: Path, relative: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    with os.scandir(os.path.join(root, relative)) as entries:
+        for entry in entries:
+            if entry.name.startswith((".", "~$")):
+                continue
+            if entry.is_dir():
+                yield from _walk(root, f"{relative}/{entry.name}", suffixes)
+            elif entry.name.lower().endswith(suffixes):
+                yield f"{relative}/{entry.name}"
 
 
 def read_job_files(root: Path, problems: list[Problem]) -> Iterator[JobDraft]:

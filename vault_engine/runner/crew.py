@@ -70,6 +70,10 @@ class Crew:
     def wake(self) -> None:
         self._inbox.put(None)
 
+    def deafen(self) -> None:
+        """Lets go of its listener, which would else keep a finished run in a server's memory."""
+        self.listener = lambda event: None
+
     def start_task(self, task: Task, action: Callable[[], Prepared | Finished]) -> None:
         self.tasks[task.work.attempt] = (task, time.monotonic())
         self._submit(action)

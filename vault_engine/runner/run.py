@@ -127,6 +127,7 @@ class Runner:
                 raise
             finally:
                 self._standby.is_closing = True
+                self._crew.deafen()
         self._standby.closing()
         self._end()
         options = self._options
@@ -361,7 +362,7 @@ class Runner:
     def _abandon(self) -> None:
         """The ledger or the caller failed. Stop the jobs; the next run finds them lost."""
         self._stop.cancel("the run was abandoned")
-        self._crew.listener = lambda event: None
+        self._crew.deafen()
         while self._crew.is_busy:
             self._crew.enforce_limits()
             self._crew.receive(WAKE_SECONDS)
