@@ -155,7 +155,7 @@ NOT_REPEATABLE = [
 def traits(sql, dialect=DUCKDB, context=()):
     script = read(sql, dialect)
     assert script.problems == ()
-    return infer_traits(script.statements, context)
+    return script.traits.for_contexts(context)
 
 
 @pytest.fixture(scope="module")

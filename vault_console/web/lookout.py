@@ -31,6 +31,8 @@ FORECAST_SECONDS = 30.0
 TOO_OLD_SECONDS = 90.0
 REST = 3
 """After work that nobody waits for, the child rests this many times as long."""
+ANSWER, TRACE = "answer", "trace"
+"""A child either answers orders, or fills the cache of column lineage and ends."""
 
 _logger = logging.getLogger("qvault")
 
@@ -60,6 +62,7 @@ class Lookout:
         self._surveying = threading.Lock()
         self._thread: threading.Thread | None = None
         self._child: subprocess.Popen[bytes] | None = None
+        self._tracer: subprocess.Popen[bytes] | None = None
         self._child_has: Catalog | None = None
         self._awaited_since = 0.0
         self._survey_wanted = self._forecast_wanted = self._closed = False
@@ -71,6 +74,7 @@ class Lookout:
             if self._is_large(vault := self._vault()):
                 keep_out_of_collections()
                 self.situation(vault)
+                self._tracer = _start_child(vault, TRACE)
 
     def situation(self, vault: Vault) -> Situation:
         if not self._is_large(vault):
@@ -122,6 +126,7 @@ class Lookout:
         if self._thread:
             self._thread.join()
         self._end_child()
+        _end(self._tracer)
 
     def _is_large(self, vault: Vault) -> bool:
         owed = self._latest.situation.owed_count if self._latest else 0
@@ -191,12 +196,7 @@ class Lookout:
 
     def _ask(self, vault: Vault, catalog: Catalog, *, forecast: bool) -> Situation | None:
         if self._child is None:
-            place = (str(vault.project.root), vault.project.environment)
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "vault_console.web.lookout_child", *place],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
+            self._child = _start_child(vault, ANSWER)
         assert self._child.stdin and self._child.stdout
         reload, self._child_has = self._child_has is not catalog, catalog
         if reload:
@@ -208,10 +208,20 @@ class Lookout:
 
     def _end_child(self) -> None:
         child, self._child, self._child_has = self._child, None, None
-        if child:
-            child.kill()
-            with suppress(OSError):
-                child.communicate()
+        _end(child)
+
+
+def _start_child(vault: Vault, task: str) -> "subprocess.Popen[bytes]":
+    place = (str(vault.project.root), vault.project.environment)
+    command = [sys.executable, "-P", "-m", "vault_console.web.lookout_child", task, *place]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def _end(child: "subprocess.Popen[bytes] | None") -> None:
+    if child:
+        child.kill()
+        with suppress(OSError):
+            child.communicate()
 
 
 def keep_out_of_collections() -> None:

@@ -1,4 +1,4 @@
-"""The lookout's process. It answers orders on its standard input, and ends when that closes."""
+"""The lookout's processes. One answers orders on its standard input, and ends when that closes."""
 
 import os
 import pickle
@@ -7,8 +7,9 @@ import sys
 import time
 from contextlib import suppress
 
-from vault_console.web.lookout import Order, keep_out_of_collections
+from vault_console.web.lookout import TRACE, Order, keep_out_of_collections
 from vault_engine.app.deadlines import judge_deadlines
+from vault_engine.app.lineage import column_graph
 from vault_engine.app.vault import Vault
 from vault_engine.common.errors import VaultError
 from vault_engine.reports.console.situation import survey
@@ -31,9 +32,15 @@ def answer_orders(folder: str, environment: str) -> None:
             replies.flush()
 
 
+def trace_columns(folder: str, environment: str) -> None:
+    with Vault(folder, environment) as vault:
+        column_graph(vault.catalog)
+
+
 if __name__ == "__main__":
+    task, *place = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "nice"):
-        os.nice(5)
+        os.nice(19 if task == TRACE else 5)
     with suppress(EOFError, BrokenPipeError, VaultError):
-        answer_orders(*sys.argv[1:])
+        (trace_columns if task == TRACE else answer_orders)(*place)

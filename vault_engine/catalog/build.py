@@ -60,8 +60,7 @@ def build_catalog(
     setup_views = {name: reads for script in setup.values() for name, reads in script.views.items()}
     job_views = {name: reads for script in scripts.values() for name, reads in script.views.items()}
     only_in_setup = frozenset(setup_views.keys() - job_views.keys())
-    known = (earlier.jobs, earlier.batches) if earlier else ({}, {})
-    builder = JobBuilder(project, layout, setup_views | job_views, only_in_setup, problems, *known)
+    builder = JobBuilder(project, layout, setup_views | job_views, only_in_setup, problems)
     jobs = {name: builder.build(draft, scripts.get(name)) for name, draft in drafts.items()}
     jobs = _keep_tables_that_others_read(jobs, scripts)
     if project.sql_context.dialect.stages:

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Any
 
 from vault_engine.catalog.batches import Layout
@@ -35,8 +34,6 @@ class JobBuilder:
     views: Mapping[str, frozenset[str]]
     setup_views: frozenset[str]
     problems: list[Problem]
-    earlier_jobs: Mapping[str, Job]
-    earlier_batches: Mapping[str, Batch]
 
     def build(self, draft: JobDraft, script: Script | None) -> Job:
         settings = self._inherit(draft)
@@ -80,18 +77,7 @@ class JobBuilder:
             only_views=bool(targets) and all(name in self.views for name in targets),
             dated_file=bool(draft.load and _names_in(draft.load.load) & DATE_PLACEHOLDERS),
         )
-        if (known := self.earlier_jobs.get(job.name)) and self._has_traits_of(job, known):
-            return replace(job, traits=known.traits)
-        return with_traits(job, self.layout.batches[batch])
-
-    def _has_traits_of(self, job: Job, known: Job) -> bool:
-        """Whether `with_traits` would be given the same for both SQL jobs."""
-        if job.settings.by_date:
-            return False  # Its traits then follow its targets, to which other jobs can add.
-        given = attrgetter("kind", "statements", "settings.by_date", "settings.repeatable")
-        now, then = self.layout.batches[job.batch], self.earlier_batches[known.batch]
-        same_columns = now.settings.context.keys() == then.settings.context.keys()
-        return bool(job.statements) and same_columns and given(job) == given(known)
+        return with_traits(job, self.layout.batches[batch], script.traits if script else None)
 
     def _inherit(self, draft: JobDraft) -> JobSettings:
         """The job's own settings, over those of its group, over the project's `defaults`."""
@@ -173,9 +159,8 @@ def _is_snapshot(draft: JobDraft) -> bool:
     return isinstance(draft.producer, ExtractSettings) and draft.producer.mode == "replace"
 
 
-def with_traits(job: Job, batch: Batch) -> Job:
+def with_traits(job: Job, batch: Batch, inferred: Traits | None = None) -> Job:
     """The job with its traits: inferred from what it runs, unless its settings declare them."""
-    columns = tuple(batch.settings.context)
     if job.load:
         traits = _load_traits(job.load.mode, job.targets)
     elif job.producer:
@@ -185,7 +170,7 @@ def with_traits(job: Job, batch: Batch) -> Job:
     elif job.command:
         traits = Traits()
     else:
-        traits = infer_traits(job.statements, columns)
+        traits = (inferred or infer_traits(job.statements)).for_contexts(batch.settings.context)
     settings = job.settings
     if settings.by_date is not None:
         # The SQL of a job that is declared by-date says nothing about contexts.
@@ -202,8 +187,9 @@ def with_traits(job: Job, batch: Batch) -> Job:
         traits = replace(traits, repeatable=settings.repeatable, why_not_repeatable=why)
     if settings.repeatable is False:
         traits = replace(traits, replaces=frozenset(), dates={})
-    # No setting can bring back an input that is used up.
-    return replace(job, traits=with_consumption(traits, job.statements))
+    if settings.by_date is not None or settings.repeatable is not None:
+        traits = with_consumption(traits, job.statements)  # No setting brings back a used-up input.
+    return replace(job, traits=traits)
 
 
 def _declared_dates(job: Job, traits: Traits) -> dict[str, DateRows]:

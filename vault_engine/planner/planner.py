@@ -405,7 +405,7 @@ class Planner:
             else:
                 live = wait
         chosen = stuck or live or last_resort
-        return chosen and self._behind(job, run, chosen)
+        return self._behind(job, run, chosen) if chosen else None
 
     def _behind(self, job: Job, run: BatchRun, wait: Wait) -> Standing:
         if wait.on is None:

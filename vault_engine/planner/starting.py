@@ -154,7 +154,7 @@ def _begin(view: View, work: Work, arrival: Arrival) -> Work:
 def _cleared_by(view: View, job: Job, run: BatchRun) -> dict[str, Cell | None]:
     """For each target: the earlier writer's cell that empties it, or the date's rows, if any."""
     clearers = {table.name: table.cleared_before(job) for table in view.shapes.targets(job)}
-    return {name: by and view.board.cell(by.name, run) for name, by in clearers.items()}
+    return {name: view.board.cell(by.name, run) if by else None for name, by in clearers.items()}
 
 
 def _is_wiped(view: View, job: Job, run: BatchRun, cell: Cell) -> bool:

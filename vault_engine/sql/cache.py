@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,8 +15,10 @@ from vault_engine.common.errors import Problem
 from vault_engine.common.files import replacing
 from vault_engine.sql.model import (
     Action,
+    Clearing,
     DateColumns,
     DateFilter,
+    DateRows,
     Detail,
     Effect,
     Input,
@@ -24,6 +27,7 @@ from vault_engine.sql.model import (
     SqlContext,
     SqlPart,
     Statement,
+    Traits,
 )
 
 _KINDS = {kind.value: kind for kind in Kind}
@@ -129,14 +133,22 @@ def _encode(script: Script) -> str:
         for s in script.statements
     ]
     problems = [[p.file, p.line, p.message, p.fix] for p in script.problems]
-    whole = [statements, script.sources, script.targets, script.scratch, script.views, problems]
-    return json.dumps(
-        [*whole, script.functions, script.date_columns], separators=(",", ":"), default=sorted
-    )
+    whole: list[object] = [
+        statements,
+        script.sources,
+        script.targets,
+        script.scratch,
+        script.views,
+        problems,
+    ]
+    traits = {field.name: getattr(script.traits, field.name) for field in fields(Traits)}
+    whole += script.functions, script.date_columns, traits
+    return json.dumps(whole, separators=(",", ":"), default=sorted)
 
 
 def _decode(entry: str) -> Script:
-    statements, sources, targets, scratch, views, problems, functions, dated = json.loads(entry)
+    *whole, traits = json.loads(entry)
+    statements, sources, targets, scratch, views, problems, functions, dated = whole
     return Script(
         tuple([_decode_statement(*statement) for statement in statements]),
         {name: _FILTERS[level] for name, level in sources.items()},
@@ -146,7 +158,16 @@ def _decode(entry: str) -> Script:
         tuple([Problem(*problem) for problem in problems]),
         {name: None if reads is None else frozenset(reads) for name, reads in functions.items()},
         {name: _decode_columns(columns) for name, columns in dated.items()},
+        _decode_traits(traits),
     )
+
+
+def _decode_traits(row: dict[str, Any]) -> Traits:
+    for name in ("writes", "replaces", "narrowed_by"):
+        row[name] = None if row[name] is None else frozenset(row[name])
+    row["clears"] = {table: Clearing(how) for table, how in row["clears"].items()}
+    row["dates"] = {table: DateRows(tuple(by), n) for table, (by, n) in row["dates"].items()}
+    return Traits(**row)
 
 
 def _decode_statement(

@@ -1,7 +1,7 @@
 """What is known about a job's SQL. Importing this module does not import sqlglot."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -186,23 +186,6 @@ class Statement:
     """Another job that removes the staged files that it reads."""
 
 
-@dataclass(frozen=True, slots=True)
-class Script:
-    statements: tuple[Statement, ...]
-    sources: Mapping[str, DateFilter]
-    """Tables and views read, less the script's own targets and scratch tables."""
-    targets: tuple[str, ...]
-    scratch: frozenset[str] = frozenset()
-    """Lasting tables that it creates and drops again. Two jobs that share one never overlap."""
-    views: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Each view that it defines, with what the view reads."""
-    problems: tuple[Problem, ...] = ()
-    functions: Mapping[str, frozenset[str] | None] = field(default_factory=dict)
-    """Each macro or SQL function that it defines, with what that reads; None if it may do more."""
-    date_columns: Mapping[str, DateColumns] = field(default_factory=dict)
-    """For each source that it filters by date."""
-
-
 class DateRows(NamedTuple):
     """How a job picks out the business date's rows of a table."""
 
@@ -236,3 +219,29 @@ class Traits:
     """Those of which it replaces the business date's rows, and reads no others."""
     consumes: str = ""
     """Why a second run would not find the same input, even in restored tables, as a phrase."""
+    narrowed_by: frozenset[str] | None = frozenset()
+    """The context columns that narrow all that its SQL changes. None if that changes no row."""
+
+    def for_contexts(self, columns: Collection[str]) -> "Traits":
+        """With `by_context` set, for a batch that has those columns."""
+        narrowed = self.narrowed_by is None or self.narrowed_by.issuperset(columns)
+        return replace(self, by_context=True) if columns and narrowed else self
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    statements: tuple[Statement, ...]
+    sources: Mapping[str, DateFilter]
+    """Tables and views read, less the script's own targets and scratch tables."""
+    targets: tuple[str, ...]
+    scratch: frozenset[str] = frozenset()
+    """Lasting tables that it creates and drops again. Two jobs that share one never overlap."""
+    views: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Each view that it defines, with what the view reads."""
+    problems: tuple[Problem, ...] = ()
+    functions: Mapping[str, frozenset[str] | None] = field(default_factory=dict)
+    """Each macro or SQL function that it defines, with what that reads; None if it may do more."""
+    date_columns: Mapping[str, DateColumns] = field(default_factory=dict)
+    """For each source that it filters by date."""
+    traits: Traits = field(default_factory=Traits)
+    """With no statement switched, and whatever its job's settings and batch."""

@@ -36,6 +36,7 @@ from vault_engine.sql.placeholders import lookup, sql_placeholders
 from vault_engine.sql.query_ids import query_references
 from vault_engine.sql.session import SessionState, StatementFacts, add_reads
 from vault_engine.sql.split import Piece, split
+from vault_engine.sql.traits import infer_traits
 
 MOST_CHARACTERS = 5_000_000
 
@@ -94,6 +95,7 @@ class _Reading:
                 for name, reads in self.session.functions.items()
             },
             {name: columns for name in sources if (columns := tables.reads[name].columns)},
+            infer_traits(self.statements),
         )
 
     def _statement(

@@ -1,7 +1,7 @@
 """Judges what a second run of a job would do, by playing its statements' effects in order."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ Origins = dict[_OldRows, bool]
 """The old rows that went into a table, and whether they went through a computation."""
 
 
-def infer_traits(statements: Sequence[Statement], context_columns: Sequence[str] = ()) -> Traits:
+def infer_traits(statements: Sequence[Statement]) -> Traits:
     play = _Play()
     for statement in _committed(statements):
         play.number = statement.number
@@ -50,7 +50,6 @@ def infer_traits(statements: Sequence[Statement], context_columns: Sequence[str]
     sound = bool(targets) and not play.objection
     dated = sound and all(table.replaces_date() for table in targets.values())
     chained = any(name in play.read_beyond_date for name in targets)
-    wanted = set(context_columns)
     known = not any(s.unresolved for s in statements if s.enabled)
     carried = play.read_beyond_date.union(
         rows.table for table in targets.values() for rows in table.origins
@@ -60,9 +59,9 @@ def infer_traits(statements: Sequence[Statement], context_columns: Sequence[str]
         repeatable=not play.objection,
         why_not_repeatable=play.objection,
         by_date=dated and not chained,
-        by_context=bool(wanted and targets)
-        and known
-        and all(table.is_narrowed_by(wanted) for table in targets.values()),
+        narrowed_by=_common(table.narrowed_by for table in targets.values())
+        if targets and known
+        else frozenset(),
         only_appends=not chained
         and known
         and all(table.only_gains_rows() for table in targets.values()),
@@ -143,7 +142,7 @@ class _Table:
         if self.cleared_for_context is not Clearing.ALL:
             return False
         first = self.row_changes[0]
-        return first.action is Action.DELETE and self.is_narrowed_by({*first.contexts})
+        return first.action is Action.DELETE and self.narrowed_by == frozenset(first.contexts)
 
     def keeps_to_its_delete(self) -> bool:
         """It deletes the date's rows first, and then changes none but those that it adds.
@@ -174,14 +173,12 @@ class _Table:
     def only_gains_rows(self) -> bool:
         return all(effect.action in (Action.APPEND, *_KEEPS_ROWS) for effect in self.changes)
 
-    def is_narrowed_by(self, columns: set[str]) -> bool:
-        replaced = any(columns.issubset(delete.contexts) for delete in self.deletes)
-        return all(
-            columns.issubset(effect.contexts)
-            or (effect.action is Action.APPEND and replaced)
-            or (effect.action in _KEEPS_ROWS and not effect.inputs)
-            for effect in self.changes
-        )
+    @property
+    def narrowed_by(self) -> frozenset[str] | None:
+        """Rows that it adds after a DELETE are taken to belong where that one made room."""
+        replaces = bool(self.deletes)
+        effects = (e for e in self.row_changes if not (replaces and e.action is Action.APPEND))
+        return _common(frozenset(effect.contexts) for effect in effects)
 
 
 class _Play:
@@ -361,6 +358,12 @@ def _committed(statements: Sequence[Statement]) -> Iterator[Statement]:
         else:
             yield statement
     yield from held
+
+
+def _common(sets: Iterable[frozenset[str] | None]) -> frozenset[str] | None:
+    """None stands for every column."""
+    known = [each for each in sets if each is not None]
+    return frozenset.intersection(*known) if known else None
 
 
 def _is_context(condition: Condition) -> bool:
