@@ -32,6 +32,7 @@ import httpx
 import psutil
 import yaml
 
+from vault_engine.app.lineage import column_graph
 from vault_engine.app.vault import Vault
 from vault_engine.deadlines.watch import judge
 from vault_engine.ledger.log_row import LogRow
@@ -169,6 +170,9 @@ def build(root: Path, jobs: int, dates: int) -> None:
     settings.write_text(settings.read_text().replace(str(first), str(first - timedelta(copies))))
     with Vault(root) as vault:  # As each of those nights would have.
         judge(vault.planning)
+        began = time.process_time()
+        column_graph(vault.catalog)
+    print(f"Tracing all columns, as a first server does, took {time.process_time() - began:.0f} s.")
 
 
 def copy_first_night(ledger: str, copies: int, jobs: int) -> None:

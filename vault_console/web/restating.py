@@ -1,6 +1,6 @@
 """Putting the past right: what there is to restate, the preview, and a request's progress."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -98,6 +98,9 @@ def _effects(visit: Visit, found: RunPreview) -> dict[str, Any]:
     rank = visit.vault.catalog.graph.rank
     page = choices.page_of(sorted(by_job, key=rank.__getitem__), visit.fields)
     dates = sorted({each.label for each in every})
+    tables, by_fate = table_fates(found), defaultdict(list)
+    for table, fate in tables.items():
+        by_fate[fate].append(table)
     return {
         "touches": every,
         "actions": Counter(each.action for each in every),
@@ -105,7 +108,8 @@ def _effects(visit: Visit, found: RunPreview) -> dict[str, Any]:
         "as_columns": len(dates) <= DATES_AS_COLUMNS,
         "page": page,
         "jobs": [_job_touched(name, by_job[name]) for name in page.items],
-        "tables": table_fates(found),
+        "tables": tables,
+        "tables_by_fate": by_fate,
         "held": [each for each in found.unfinished if each.is_root],
         "notes": [word_news(news) for news in found.news if not isinstance(news, ReplayOutline)],
     }

@@ -13,6 +13,8 @@ from vault_engine.common.refusals import Throttled
 
 PATIENCE_SECONDS = 0.7
 AGAIN_SECONDS = 0.3
+LATER_PATIENCE = 4
+"""A page that asks again has something on show, and each reply to it would slow the work."""
 KEPT_SECONDS = 20.0
 """How long an answer waits for the page that asked to come back for it."""
 MOST_AT_ONCE = 3
@@ -37,6 +39,7 @@ class SlowAnswers:
             for old, at in list(self._ended_at.items()):
                 if time.monotonic() - at > KEPT_SECONDS:
                     self._forget(old)
+            share *= LATER_PATIENCE if key in self._futures else 1
             future: Future[Answer] = self._futures.get(key) or self._start(key, work)
             draft: Future[Answer] = self._drafts[key]
         wait(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -44,12 +44,15 @@ class TextCache:
 
     def __init__(self, path: Path | None, *code: Path) -> None:
         self._path, self._code = path, (Path(__file__).parent, *code)
-        self._stored: dict[str, str] = {}
         self._used: dict[str, str] = {}
+
+    @cached_property
+    def _stored(self) -> dict[str, str]:
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            saved = json.loads(path.read_bytes()) if path else {}
+            saved = json.loads(self._path.read_bytes()) if self._path else {}
             if saved["check"] == self._checksum(saved["scripts"]):
-                self._stored = dict(saved["scripts"])
+                return dict(saved["scripts"])
+        return {}
 
     def get(self, key: str) -> str | None:
         if entry := self._used.get(key) or self._stored.get(key):
@@ -80,19 +83,26 @@ class ScriptCache(TextCache):
     """Reads scripts, and parses only those that it has not seen."""
 
     def __init__(self, path: Path | None, at_hand: Mapping[str, Script] | None = None) -> None:
-        """`at_hand` is the `scripts` of an earlier reading, which need not even be decoded."""
+        """`at_hand` is the `scripts` of an earlier reading, which spares it the file."""
         super().__init__(path)
         self._at_hand = at_hand or {}
         self.scripts: dict[str, Script] = {}
 
     def read(self, parts: Sequence[SqlPart], context: SqlContext) -> Script:
         key = _key(parts, context)
-        self.scripts[key] = script = self._read(key, parts, context)
+        self.scripts[key] = script = self._at_hand.get(key) or self._read(key, parts, context)
         return script
+
+    def save(self, *, unused_too: bool = False) -> None:
+        if self._at_hand and self.scripts.keys() == self._at_hand.keys():
+            return
+        for key in self.scripts.keys() & self._at_hand.keys():
+            self.put(key, self.get(key) or _encode(self.scripts[key]))
+        super().save(unused_too=unused_too)
 
     def _read(self, key: str, parts: Sequence[SqlPart], context: SqlContext) -> Script:
         if entry := self.get(key):
-            return self._at_hand.get(key) or _decode(entry)
+            return _decode(entry)
         from vault_engine.sql.script import read_script
 
         script = read_script(parts, context)
