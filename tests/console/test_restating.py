@@ -115,6 +115,25 @@ def test_a_reversal_that_is_taken_up_again_is_not_made_twice(project, console):
     assert totals(project) == [1, 3, 6]
 
 
+def test_a_request_shows_the_checks_that_failed_without_stopping_it(project, console):
+    three_days(project, checks=[{"name": "plenty", "min_rows": 3, "blocking": False}])
+    visitor = console()
+    visitor.do("run", **previewed(visitor, "mode=rerun&date=2013-01-02&job=total"))
+    serve_one(project)
+    text = visitor.read("/request?id=1")
+    assert "1 did not pass" in text and "Failed plenty total 2013-01-02" in text
+
+
+def test_a_reversed_attempt_is_marked_until_it_is_taken_up_again(project, console):
+    three_days(project)
+    project.cli("run", "total", "--rerun", "--date", "2013-01-02", expect=0)
+    visitor, marks = console(), []
+    for _ in range(3):
+        marks.append(visitor.read("/job?name=total").count("Reversed"))
+        project.cli("undo", "--last", expect=0)
+    assert marks == [0, 2, 0]
+
+
 def test_a_refusal_offers_its_ways_on(project, console):
     three_days(project, history=1)
     visitor = console()

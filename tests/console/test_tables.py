@@ -24,6 +24,8 @@ def test_each_table_has_its_own_rows_columns_and_checks(project, console):
     project.run()
     visitor = console()
     assert "comes from outside. Read by split" in visitor.read("/jobs?q=outside&jump=1")
+    assert visitor.get("/jobs?q=Main.Total&jump=1").url.path == "/table"
+    assert visitor.get("/jobs?q=sum&jump=1").url.path == "/job"
     many, few = read(visitor, "main.many"), read(visitor, "main.few")
     assert "2013-01-01 As today 7 0 0" in many and "no check on it" in many
     assert "2013-01-01 As today 1 0 0" in few and "Failed plenty" in few

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from vault_console.cli.common import place_of, say
+from vault_engine.common.limits import MOST_WORKERS
 
 app = typer.Typer()
 
@@ -16,7 +17,9 @@ def agent(
     host: Annotated[str, typer.Argument(metavar="HOST", help="A name listed under `hosts`.")],
     workers: Annotated[
         int,
-        typer.Option(min=1, max=256, help="How many commands each environment may run at once."),
+        typer.Option(
+            min=1, max=MOST_WORKERS, help="How many commands each environment may run at once."
+        ),
     ] = 4,
 ) -> None:
     """Run this machine's command jobs, for every environment or just --env."""

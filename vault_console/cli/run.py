@@ -27,6 +27,7 @@ from vault_console.cli.common import (
     place_of,
 )
 from vault_engine.common.errors import Refusal
+from vault_engine.common.limits import MOST_WORKERS
 
 if TYPE_CHECKING:
     from vault_assets.launch import Run
@@ -75,7 +76,7 @@ def run(
         bool, typer.Option("--restart", help="Start failed jobs from the top.")
     ] = False,
     workers: Annotated[
-        int | None, typer.Option(min=1, max=256, metavar="N", help="Jobs at once.")
+        int | None, typer.Option(min=1, max=MOST_WORKERS, metavar="N", help="Jobs at once.")
     ] = None,
     dry_run: DryRun = False,
     dagster: Annotated[bool, typer.Option("--dagster", help="Run it as a Dagster run.")] = False,

@@ -12,6 +12,7 @@ from vault_console.web.slow_answers import in_time, still_working
 from vault_console.web.visit import Fields, Visit
 from vault_engine.catalog.job_sets import job_set
 from vault_engine.common.errors import Refusal, suggest
+from vault_engine.common.limits import MOST_WORKERS
 from vault_engine.common.refusals import NotFound
 from vault_engine.deadlines.model import KPI, SLA, Health
 from vault_engine.deadlines.paths import DeadlinePath
@@ -22,7 +23,6 @@ from vault_engine.reports import what_if as supposing
 DATES_SHOWN = 14
 PATHS_SHOWN = 12
 MOST_SUGGESTIONS = 500
-MOST_WORKERS = 256
 
 _VERBS: tuple[Verb, ...] = ("comes", "takes", "skip", "resumes")
 

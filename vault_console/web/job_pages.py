@@ -34,6 +34,9 @@ def jobs(visit: Visit) -> Response:
         uses = table_uses(runs.catalog) if text else {}
         tables = sorted(name for name in uses if text in name.lower())
         if text and visit.fields.text("jump"):
+            named = [name for name in tables if name.lower() == text]
+            if len(named) == 1 and all(job.name.lower() != text for job in found):
+                return visit.done("", link("/table", name=named[0]))
             if len(found) == 1 and set(tables) <= set(found[0].targets):
                 return visit.done("", job_link(found[0].name))
             if len(tables) == 1 and not found:
@@ -71,6 +74,7 @@ def job(visit: Visit) -> Response:
         asked = any(map(fields.text, ("date", "context", "event")))
         run = choices.run_named(runs, batch, fields) if asked else report.telling_run(runs, found)
         attempts = report.recent_attempts(runs, name, ATTEMPTS_SHOWN)
+        reversed_ids = report.reversed_among(runs, name, attempts)
         context = _on_run(runs, found, run)
         prioritised = name in runs.controls[Control.PRIORITISED]
     state, graph = context["state"], runs.catalog.graph
@@ -85,6 +89,7 @@ def job(visit: Visit) -> Response:
         run=run,
         resumption=report.resumption(vault.planning, name, run) if run and cut_short else None,
         attempts=attempts,
+        reversed_ids=reversed_ids,
         checks={each.finding.name: each.finding for each in checks_of(vault.ledger, checked)},
         parents=list(dict.fromkeys(edge.parent for edge in graph.parents[name])),
         children=list(dict.fromkeys(edge.child for edge in graph.children[name])),

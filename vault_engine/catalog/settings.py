@@ -12,6 +12,7 @@ from vault_engine.catalog.job_settings import JobSettings
 from vault_engine.catalog.job_table_settings import JobTableSettings
 from vault_engine.catalog.openlineage_settings import OpenLineageSettings
 from vault_engine.catalog.warehouse_settings import LedgerSettings, WarehouseSettings
+from vault_engine.common.limits import MOST_WORKERS
 
 
 class AreaSettings(Settings):
@@ -21,7 +22,7 @@ class AreaSettings(Settings):
 class ProjectSettings(DeadlineSettings, SignalSettings):
     warehouse: WarehouseSettings = Field(default_factory=WarehouseSettings)
     ledger: LedgerSettings = Field(default_factory=LedgerSettings)
-    workers: int = Field(default=4, ge=1, le=256)
+    workers: int = Field(default=4, ge=1, le=MOST_WORKERS)
     heartbeat_timeout: Annotated[Duration, Field(ge=1)] = 120.0
     order_scope: Annotated[Literal["group", "global"], Keyword] = "group"
     hosts: Names = ()

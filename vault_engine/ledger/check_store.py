@@ -29,6 +29,10 @@ def of_attempts(transaction: Transaction, attempt_ids: Collection[int]) -> list[
     return _rows(transaction, _ALL.where(_c.attempt.in_(attempt_ids)))
 
 
+def not_passed_after(transaction: Transaction, attempt: int) -> list[CheckRow]:
+    return _rows(transaction, _ALL.where(_c.attempt > attempt, _c.status != "PASSED"))
+
+
 def ended_after(transaction: Transaction, position: int, limit: int) -> list[CheckRow]:
     """Those of the first `limit` checked attempts with a higher `ended_order`."""
     checked = select(_a.id).where(_a.ended_order > position, _a.id.in_(select(_c.attempt)))

@@ -1,11 +1,11 @@
 """What data checks have found."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from vault_engine.checks.findings import CheckFinding, CheckStatus
 from vault_engine.ledger import check_store
-from vault_engine.ledger.database import Ledger
+from vault_engine.ledger.database import Ledger, Transaction
 
 
 class CheckResult(NamedTuple):
@@ -25,6 +25,12 @@ class CheckResult(NamedTuple):
 def checks_of(ledger: Ledger, attempt_ids: Iterable[int]) -> list[CheckResult]:
     with ledger.read() as transaction:
         return _in_order(check_store.of_attempts(transaction, list(attempt_ids)))
+
+
+def warnings_of(transaction: Transaction, attempt_ids: Collection[int]) -> list[CheckResult]:
+    """The checks that those attempts did not pass, and that did not stop them."""
+    rows = check_store.not_passed_after(transaction, min(attempt_ids) - 1) if attempt_ids else []
+    return _in_order(row for row in rows if row["attempt"] in attempt_ids and not row["blocking"])
 
 
 def checks_after(ledger: Ledger, position: int, limit: int = 1000) -> list[CheckResult]:

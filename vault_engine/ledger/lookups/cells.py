@@ -81,3 +81,10 @@ def unfinished_execution(transaction: Transaction, run_id: int, job: str) -> str
     """What names the cell's log rows, from its first attempt until it succeeds."""
     details = transaction.scalar(select(_c.details).filter_by(run_id=run_id, job=job))
     return (details or {}).get("execution")
+
+
+def last_attempts(transaction: Transaction, job: str, run_ids: Collection[int]) -> dict[int, int]:
+    """By batch run: the attempt that the job's cell goes by, where it has one."""
+    query = select(_c.run_id, _c.details).where(_c.job == job, _c.run_id.in_(run_ids))
+    rows = transaction.execute(query)
+    return {run_id: details["attempt"] for run_id, details in rows if details.get("attempt")}

@@ -15,6 +15,7 @@ from vault_engine.ledger.planning import Planning
 from vault_engine.planner.history.journal import LastReplay
 from vault_engine.planner.state import Attempt, Control, Status
 from vault_engine.planner.waits import Cause
+from vault_engine.reports.checks import CheckResult, warnings_of
 from vault_engine.reports.console.batch_runs import BatchRuns, Placed
 from vault_engine.reports.console.situation import Situation
 from vault_engine.sandbox.choosing import changed_since_run
@@ -41,6 +42,7 @@ class RequestProgress:
     dates: list[DateDone]
     running: list[Attempt]
     failed: list[Attempt]
+    warnings: list[CheckResult]
     tables: list[str]
     """Those that it sent back."""
     replay: int
@@ -101,6 +103,7 @@ def request_progress(ledger: Ledger, request_id: int) -> RequestProgress:
             _dates(transaction, owed, latest, ended=request["done"]),
             [each for each in latest if each.status is Status.RUNNING],
             [each for each in latest if each.status in (Status.FAILED, Status.IN_DOUBT)],
+            warnings_of(transaction, {each.id for each in latest}),
             begun.tables if begun else [],
             begun.replay if begun else 0,
             (stored.report or {}).get("ways", []),

@@ -83,3 +83,9 @@ def resumption(planning: Planning, name: str, run: BatchRunRow) -> Resumption | 
 def recent_attempts(runs: BatchRuns, job: str, count: int) -> list[Attempt]:
     """Oldest first."""
     return attempts.latest_ended(runs.transaction, job, count)
+
+
+def reversed_among(runs: BatchRuns, job: str, made: Sequence[Attempt]) -> set[int]:
+    """The ids of those whose cells have been put back to an earlier attempt."""
+    last = cells.last_attempts(runs.transaction, job, {each.run_id for each in made})
+    return {each.id for each in made if each.execution and each.id > last.get(each.run_id, each.id)}
