@@ -1,8 +1,10 @@
 """The resident worker, with its slow poll switched off: only a wake-up can start anything."""
 
+import gc
 import signal
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -243,3 +245,26 @@ def test_its_lease_lasts_as_long_as_it_does_and_sigterm_leaves_work_to_resume(pr
     (project.root / "go").touch()
     with working(project) as worker:
         wait_until(lambda: worker.done("long"))
+
+
+def test_a_finished_run_leaves_neither_objects_nor_a_thread_behind(project, monkeypatch):
+    with_pings(project)
+    project.job("other", "SELECT 1")
+    runners, threads, execute = [], set(), run.Runner.execute
+
+    def noted(runner):
+        runners.append(weakref.ref(runner))
+        threads.add(threading.current_thread())
+        return execute(runner)
+
+    monkeypatch.setattr(run.Runner, "execute", noted)
+    gc.disable()
+    try:
+        with working(project) as worker:
+            for number in range(1, 7):
+                worker.ping(number)
+                wait_until(lambda n=number: worker.done("rt/ping") == n)
+                wait_until(lambda: not worker.worker.is_running)
+    finally:
+        gc.enable()
+    assert len(threads) < len(runners) and not any(runner() for runner in runners)

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
@@ -10,9 +11,11 @@ from tests.projects import wait_until
 from vault_console.web import choices, lookout
 from vault_console.web.charts import TimeAxis
 from vault_console.web.routes import PAGES
+from vault_engine.app.lineage import column_graph
 from vault_engine.app.orchestration import note_key_prefix
 from vault_engine.app.signals import carry_out, claim_next
 from vault_engine.ledger.log_store import copy_rows
+from vault_engine.lineage import scripts
 from vault_engine.reports.console.batch_runs import BatchRuns
 from vault_engine.reports.console.health import health
 from vault_engine.reports.console.job import logged_statements
@@ -211,6 +214,19 @@ def test_a_large_project_is_surveyed_by_a_child_and_shows_what_matters(
     project.run()
     assert "2013-01-01 nightly Partly run 4 done" in visitor.read("/")
     wait_until(lambda: "orders Ready" in visitor.read("/"))
+
+
+def test_a_large_project_has_its_columns_traced_before_anyone_asks(project, monkeypatch):
+    monkeypatch.setattr(lookout, "SMALL", 0)
+    monkeypatch.setattr(lookout, "keep_out_of_collections", lambda: None)
+    project.job("a", "create or replace table a as select n from outside")
+    with project.vault() as vault, closing(lookout.Lookout(lambda: vault)) as watching:
+        watching.prepare()
+        wait_until((project.root / ".qvault/cache/lineage.json").exists)
+        monkeypatch.setattr(scripts, "trace_script", None)
+        assert [str(e.source) for e in column_graph(vault.catalog).edges_of("a")] == [
+            "main.outside.n"
+        ]
 
 
 def test_the_axis_cuts_out_long_idle_stretches():

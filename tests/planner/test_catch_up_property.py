@@ -6,9 +6,13 @@ from dataclasses import replace
 import pytest
 
 from tests.planner.bad_week import Week, seeds
+from vault_engine.planner import source_rules
 from vault_engine.planner.beginning import begin
 from vault_engine.planner.explanations import unfinished_work
 from vault_engine.planner.history.model import Errand
+from vault_engine.planner.judging import Judge
+from vault_engine.planner.replay import plan_replay
+from vault_engine.planner.replay_steps import ReplayStep
 from vault_engine.planner.selection import Selection
 from vault_engine.planner.state import Status
 from vault_engine.planner.work import Result
@@ -19,13 +23,35 @@ from vault_engine.warehouse.checkpoints import Presence, Snapshot
 ONCE_WRONG = (1255, 1465, 1711, 1775, 2394)
 
 
+@pytest.fixture
+def checked_shortcuts(monkeypatch):
+    """Wherever the planner spares itself a rule, the rule itself must agree."""
+    standing = Judge.standing
+
+    def checked(judge, job, run):
+        view = judge.view
+        if quick := source_rules.next_source(view, job, run):
+            assert quick in source_rules.source_waits(view, job, run)
+        for table in view.shapes.written_sources(job):
+            if source_rules._is_delivered(view, run, table):
+                assert (
+                    source_rules._written_supply(view, job, run, table) == source_rules._DELIVERED
+                )
+        if view.ties[job].keeps_to_its_date:
+            replay = plan_replay(view, [ReplayStep(job, run, view.board.cell(job.name, run).redo)])
+            assert (len(replay.steps), replay.taken_back, replay.inexact) == (1, set(), {})
+        return standing(judge, job, run)
+
+    monkeypatch.setattr(Judge, "standing", checked)
+
+
 @pytest.mark.parametrize("seed", seeds("0:4"))
 def test_on_duckdb(project, seed):
     Week(project, seed).live()
 
 
 @pytest.mark.parametrize("seed", [*seeds("100:130"), *ONCE_WRONG])
-def test_with_statements_interleaved_at_random(project, seed):
+def test_with_statements_interleaved_at_random(project, seed, checked_shortcuts):
     week = InterleavedWeek(project, seed)
     week.live()
     week.database.close()

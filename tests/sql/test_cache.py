@@ -31,6 +31,17 @@ def test_a_hit_equals_a_fresh_reading(path):
     assert ScriptCache(path).read(PARTS, context()) == read_script(PARTS, context())
 
 
+def test_scripts_at_hand_stay_in_the_file_when_another_is_added(path, monkeypatch):
+    earlier = ScriptCache(path)
+    script = earlier.read(PARTS, context())
+    later = ScriptCache(path, earlier.scripts)
+    assert later.read(PARTS, context()) is script
+    other = later.read(OTHER, context())
+    later.save()
+    monkeypatch.setattr("vault_engine.sql.script.read_script", None)
+    assert [ScriptCache(path).read(parts, context()) for parts in (PARTS, OTHER)] == [script, other]
+
+
 def test_a_hit_needs_no_parser_and_writes_nothing(path):
     program = f"""if True:
         import sys, pathlib

@@ -2,46 +2,27 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain
 
 from vault_engine.catalog.model import Job
-from vault_engine.common.clock import format_duration
 from vault_engine.planner import outcomes, reasons, starting
 from vault_engine.planner.board import Lane
-from vault_engine.planner.date_rules import date_waits, overlap_waits, whose_turn
+from vault_engine.planner.date_rules import whose_turn
 from vault_engine.planner.history import moves
 from vault_engine.planner.history.away import tables_away
-from vault_engine.planner.history.going_back import apply_replay
 from vault_engine.planner.history.model import Arrival, Errand
-from vault_engine.planner.job_rules import may_lapse, own_waits
+from vault_engine.planner.judging import Gate, Judge
 from vault_engine.planner.partial_stages import close_partial_stages
 from vault_engine.planner.priorities import Priorities, Priority
-from vault_engine.planner.replay import replay_for_turn
-from vault_engine.planner.requests import settle_if_unchanged
-from vault_engine.planner.source_rules import next_source, order_waits, source_waits
-from vault_engine.planner.stage_rules import gate_wait, next_in_stage, record_gate, stage_waits
+from vault_engine.planner.source_rules import next_source
+from vault_engine.planner.stage_rules import next_in_stage, record_gate
 from vault_engine.planner.staleness import restate
-from vault_engine.planner.state import BatchRun, Redo, Status
+from vault_engine.planner.state import BatchRun, Status
 from vault_engine.planner.turns import TurnQueue
 from vault_engine.planner.view import View
-from vault_engine.planner.waits import Cause, Grip, Settlement, Standing, Wait
-from vault_engine.planner.wording.refusals import ReplayRefused
-from vault_engine.planner.wording.waits import why_it_waits
+from vault_engine.planner.waits import Cause, Grip, Standing, Wait
 from vault_engine.planner.work import Result, Work
 
 _OUTLAST_ARRIVALS = (Cause.SOURCE, Cause.STAGE)
-
-
-@dataclass(frozen=True)
-class Gate:
-    """A stage's `validate_sql` that is due to be asked."""
-
-    run: BatchRun
-    stage: str
-    sql: str
-    values: dict[str, object]
 
 
 class Planner:
@@ -49,6 +30,7 @@ class Planner:
         self.view = view
         self.board = view.board
         self.standings: dict[Lane, Standing] = {}
+        self._rules = Judge(view, self.standings)
         self._priorities = Priorities(view)
         self._waiters: dict[Lane, set[Lane]] = defaultdict(set)
         self._on_the_outside: set[Lane] = set()
@@ -61,7 +43,6 @@ class Planner:
         self._queued: set[Lane] = set()
         self._ready: list[tuple[Priority, int, Lane]] = []
         self._in_ready: dict[Lane, BatchRun] = {}
-        self._gates: dict[tuple[int, str], Gate] = {}
         self._failed_in_partial: set[tuple[int, int]] = set()
         for lane in self.board.owed:
             self._wake(lane)
@@ -135,7 +116,7 @@ class Planner:
         counted = outcomes.finish(self.view, work, result)
         graph = self.view.catalog.graph
         if result.status is Status.SUCCESS:
-            affected = self.view.ties[work.job].loads_beside
+            affected = self.view.ties[self.view.jobs[work.job.name]].loads_beside
         else:
             affected = [edge.child for edge in graph.children[work.job.name]]
         for name in affected:
@@ -144,11 +125,11 @@ class Planner:
 
     def gates(self) -> list[Gate]:
         self.advance()
-        return list(self._gates.values())
+        return list(self._rules.gates.values())
 
     def answer(self, gate: Gate, is_open: bool, error: str | None = None) -> None:
         record_gate(self.view, self.view.state.run(gate.run.id), gate.stage, is_open, error)
-        self._gates.pop((gate.run.id, gate.stage), None)
+        self._rules.gates.pop((gate.run.id, gate.stage), None)
         self.look_outside()
 
     def is_busy(self) -> bool:
@@ -172,7 +153,7 @@ class Planner:
             self._judge(lane)
             return self.standings.get(lane)
         why = reasons.OwnDateFirst(first.run)
-        return self._behind(job, run, Wait(Cause.EARLIER_DATE, why, on=lane))
+        return self._rules.behind(job, run, Wait(Cause.EARLIER_DATE, why, on=lane))
 
     def _wake(self, lane: Lane) -> None:
         if lane not in self._queued:
@@ -276,7 +257,7 @@ class Planner:
             self._turns[turn].discard(lane)
             self._ready_for_turn[turn].discard(lane)
         owed = self.board.owed.get(lane)
-        standing = self._standing(self.view.jobs[lane[0]], owed[0]) if owed else None
+        standing = self._rules.standing(self.view.jobs[lane[0]], owed[0]) if owed else None
         if standing is None:
             return
         self.standings[lane] = standing
@@ -304,132 +285,6 @@ class Planner:
             self.view.catalog.stage_of(job).partial or self.view.batch(run).event
         ):
             self._failed_in_partial.add((run.id, job.stage))
-
-    def _standing(self, job: Job, run: BatchRun) -> Standing | None:
-        """None if the date was settled, or the board changed so that the lane is due again."""
-        view, cell = self.view, self.board.cell(job.name, run)
-        for theirs in self.board.running.get(job.name, ()):
-            if theirs.context == run.context:
-                return Standing(job, run, Wait(Cause.RUNNING, reasons.IsRunning(), live=True))
-        inactive = self.board.why_inactive(job, run)
-        upstream = source_waits(view, job, run)
-        upstream += order_waits(view, job, run) if view.ties[job].ordered_after else ()
-        if inactive or cell.redo is Redo.CHECK:
-            found = self._weigh(job, run, upstream)
-            if found is None and cell.redo is Redo.CHECK and settle_if_unchanged(view, job, run):
-                return None
-            if found or inactive:
-                return self._conclude(job, run, found or Settlement(Status.SKIPPED, inactive or ""))
-        found = self._weigh(
-            job,
-            run,
-            chain(
-                own_waits(view, job, run),
-                upstream,
-                stage_waits(view, job, run),
-                overlap_waits(view, job, run),
-                moves.table_waits(view, job, run),
-                # Of the waits that will end, the last counts, and these end last.
-                date_waits(view, job, run),
-            ),
-        )
-        stuck = isinstance(found, Settlement) or (found and found.stuck)
-        if not stuck and not view.scope.has(job, run, cell):
-            wait = Wait(Cause.NOT_SELECTED, reasons.NotSelected())
-            return Standing(job, run, wait, stuck=True)
-        return self._conclude(job, run, found) if found else self._last_checks(job, run)
-
-    def _conclude(self, job: Job, run: BatchRun, found: Standing | Settlement) -> Standing | None:
-        if isinstance(found, Standing):
-            patience, cell = job.settings.give_up_after, self.board.cell(job.name, run)
-            late = patience is not None and self.view.now >= run.due + patience
-            root = found.root.wait
-            if patience is None or not (late and found.stuck and root and found.wait):
-                return found
-            if (
-                cell.failed
-                or cell.version
-                or root.cause in (Cause.NOT_SELECTED, Cause.NOT_REQUESTED)
-            ):
-                return found
-            why = why_it_waits(found.wait.reason, run)
-            note = f"given up {format_duration(patience)} after it was due: it {why}"
-            found = Settlement(Status.MISSED, note)
-        outcomes.settle(self.view, job, run, found)
-        return None
-
-    def _last_checks(self, job: Job, run: BatchRun) -> Standing | None:
-        view, cell = self.view, self.board.cell(job.name, run)
-        if wait := gate_wait(view, job, run):
-            stage = view.catalog.stage_of(job)
-            if wait.live and stage.validate_sql:
-                gate = Gate(run, stage.name, stage.validate_sql, view.values(run))
-                self._gates[run.id, stage.name] = gate
-            return self._conclude(job, run, Standing(job, run, wait, stuck=not wait.live))
-        try:
-            if replay := replay_for_turn(view, job, run):
-                apply_replay(view, replay, in_scope=True)
-                self._wake((job.name, run.context))
-                return None
-        except ReplayRefused as refusal:
-            wait = Wait(Cause.REFUSED, reasons.Obstructed(refusal.obstacle))
-            return Standing(job, run, wait, stuck=True)
-        reload = cell.redo is Redo.RERUN and not (job.load and view.sight(job, run).lacking)
-        if job.load and not reload and view.already_loaded(job, run):
-            outcomes.succeed_without_running(view, job, run, "its file has not changed")
-            return None
-        return Standing(job, run)
-
-    def _weigh(
-        self, job: Job, run: BatchRun, waits: Iterable[Wait | Settlement]
-    ) -> Standing | Settlement | None:
-        """The wait that matters most: one that nothing in this run will end, if there is one."""
-        stuck = live = last_resort = None
-        for wait in waits:
-            if isinstance(wait, Settlement):
-                return wait
-            if stuck:
-                continue
-            if wait.grip is Grip.LAST_RESORT:
-                last_resort = wait
-                continue
-            other = self.standings.get(wait.on) if wait.on else None
-            if wait.grip is Grip.SOFT and other and other.stuck and not other.held_back:
-                lapsing = self._until_it_lapses(run, wait, other.root)
-                if lapsing is None:
-                    continue
-                wait = lapsing
-                other = self.standings.get(wait.on) if wait.on else None
-            if other.stuck if other else not (wait.on or wait.live):
-                stuck = wait
-            else:
-                live = wait
-        chosen = stuck or live or last_resort
-        return self._behind(job, run, chosen) if chosen else None
-
-    def _behind(self, job: Job, run: BatchRun, wait: Wait) -> Standing:
-        if wait.on is None:
-            return Standing(job, run, wait, stuck=not wait.live)
-        other = self.standings.get(wait.on)
-        if other is None or not other.stuck:
-            return Standing(job, run, wait)
-        held_back = wait.cause is Cause.HELD_BACK or other.held_back
-        return Standing(job, run, wait, stuck=True, behind=other.root, held_back=held_back)
-
-    def _until_it_lapses(self, run: BatchRun, wait: Wait, root: Standing) -> Wait | None:
-        """A source stuck on an earlier date that is about to close will still deliver this one."""
-        if root.wait is None or root.run.end > run.start:
-            return None
-        view, lanes = self.view, iter(list[Lane]())
-        if root.wait.cause is Cause.FILE and may_lapse(view, root.job, root.run):
-            readers = view.coverage.owing_readers(view.shapes.table(root.job.targets[0]), root.run)
-            lanes = ((reader.name, theirs.context) for reader, theirs in readers)
-        elif root.wait.cause is Cause.FAILED and view.catalog.stage_of(root.job).partial:
-            owed = self.board.tallies(root.run)[root.job.stage].owed
-            others = ((name, root.run.context) for name in owed)
-            lanes = (x for x in others if x not in self.standings or not self.standings[x].stuck)
-        lane = next(lanes, None)
-        return lane and Wait(Cause.HELD_BACK, wait.reason, on=lane)
 
 
 def _is_parked(standing: Standing | None) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vault_engine.common.secrets import redact
-from vault_engine.planner.planner import Gate
+from vault_engine.planner.judging import Gate
 from vault_engine.runner.cancellation import Cancellation
 from vault_engine.runner.mirror import Mirror
 from vault_engine.sql.placeholders import render
