@@ -340,8 +340,10 @@ class Story:
 
     def check(self):
         """No work is left, and none has gone missing but for a skip."""
-        if len(self.pipeline.regions) > 1 and "STALE work remains" in self.told[-1]:
-            # A context that was half done at a checkpoint goes back too, unforeseen by its readers.
+        edited = any("is edited from" in each for each in self.told)
+        if (edited or len(self.pipeline.regions) > 1) and "STALE work remains" in self.told[-1]:
+            # Unforeseen by its readers, a context that was half done at a checkpoint goes back too,
+            # and a file is brought forward again by SQL that has been edited since.
             self.counts["restated twice"] += 1
             self.qvault("run", "--stale")
         cells = self.cells()
