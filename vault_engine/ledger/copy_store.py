@@ -1,7 +1,9 @@
 """Takes the planner's state out of the ledger as plain data, and puts such data back in."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, Table, bindparam, delete, select, update
@@ -17,6 +19,7 @@ COPIED = "copied"
 Dump = dict[str, list[list[Any]]]
 """By table: its column names, and then its rows."""
 
+_ROWS_AT_ONCE = 500
 _TABLES = (t.runs, t.cells, t.heads, t.watches, t.signals, t.attempts, t.controls, checkpoints)
 _POINT = select(t.revision.c.number, t.revision.c.counters)
 _OPERATORS = (Control.JOB_SWITCH, Control.STATEMENT_SWITCH, Control.PAUSED, Control.PRIORITISED)
@@ -57,15 +60,21 @@ def point(transaction: Transaction) -> Point:
     return Point(*transaction.execute(_POINT).one())
 
 
-def dump(transaction: Transaction, since: Point | None) -> Dump:
-    """The rows that have changed, or with None all. Controls are few, and always come whole."""
-    found, marks = {}, {"attempt": 0, "ended": 0}
+def dump_text(transaction: Transaction, since: Point | None) -> Iterator[str]:
+    """A Dump as JSON, in pieces, since a year's rows would take gigabytes all at once.
+
+    It has the rows that have changed, or with None all. Controls are few, and always come whole.
+    """
+    marks = {"attempt": 0, "ended": 0}
     if since:
         marks |= {**since.counters, "revision": since.revision}
-    for table in _TABLES:
+    for opening, table in zip(chain("{", repeat(",")), _TABLES, strict=False):
+        yield f'{opening}"{table.name}":[{json.dumps([column.name for column in table.c])}'
         rows = transaction.execute(_changed(table) if since else select(table), marks)
-        found[table.name] = [[column.name for column in table.c], *map(list, rows)]
-    return found
+        for some in rows.partitions(_ROWS_AT_ONCE):
+            yield "," + json.dumps([*map(tuple, some)])[1:-1]
+        yield "]"
+    yield "}"
 
 
 @cache
@@ -100,7 +109,7 @@ def replace_state(
     `same_line` means that the dumps show this very ledger at an earlier time. Its later batch runs
     are then opened again. Otherwise it returns its events that have not begun, to be sent again.
     """
-    mine = [dump(transaction, None)]
+    mine = [json.loads("".join(dump_text(transaction, None)))]
     new = {table.name: rows_of(dumps, table.name) for table in _TABLES}
     is_backup = dumps and not same_line and any(run["started_at"] for run in rows_of(mine, "runs"))
     told = [r for r in rows_of(mine, "controls") if r["kind"] in _OPERATORS and not is_backup]

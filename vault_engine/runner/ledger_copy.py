@@ -10,7 +10,7 @@ from vault_engine.ledger import copy_store, leases
 from vault_engine.ledger.copy_store import COPIED, CopyRecord, Point, read_copied
 from vault_engine.ledger.database import Ledger, read_fact, write_fact
 from vault_engine.warehouse.base import Purpose, Warehouse
-from vault_engine.warehouse.ledger_copies import CopyHeader, LedgerCopies
+from vault_engine.warehouse.ledger_copies import CopyHeader, LedgerCopies, packed
 
 COPY_LOCK = "copy"
 TOKENS_KEPT = 32
@@ -66,9 +66,8 @@ class LedgerCopy:
             tokens = [*old.tokens[:1], *old.tokens[1:][-TOKENS_KEPT:], token]
             write_fact(transaction, COPIED, old._replace(tokens=tokens))
             whole = old.counters is None or old.changes_size > max(old.whole_size, SMALL_COPY)
-            dump = copy_store.dump(
-                transaction, None if whole else Point(old.revision, old.counters)
-            )
+            since = None if whole else Point(old.revision, old.counters)
+            text = packed(copy_store.dump_text(transaction, since))
         with self._warehouse.session(Purpose("qvault")) as session:
             copies = LedgerCopies(session)
             if (latest := copies.latest(ledger_id)) and latest.token not in tokens:
@@ -78,7 +77,7 @@ class LedgerCopy:
                 )
             number = max(old.number, latest.number if latest else 0) + 1
             header = CopyHeader(number, *now, token, self._clock(), place_of(self._ledger), going)
-            size = copies.write(ledger_id, header, dump, whole=whole)
-        sizes = (size, 0) if whole else (old.whole_size, old.changes_size + size)
+            copies.write(ledger_id, header, text, whole=whole)
+        sizes = (len(text), 0) if whole else (old.whole_size, old.changes_size + len(text))
         with self._ledger.write() as transaction:
             write_fact(transaction, COPIED, CopyRecord(number, *now, going, [token], *sizes))

@@ -8,7 +8,7 @@ import base64
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +32,12 @@ class CopyHeader(NamedTuple):
     """Where that ledger is."""
     going: bool
     """A run was going on, so the log may show more than the copy."""
+
+
+def packed(dump: Iterable[str]) -> str:
+    packer = zlib.compressobj(1)
+    pieces = [packer.compress(piece.encode()) for piece in dump]
+    return base64.b64encode(b"".join([*pieces, packer.flush()])).decode()
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,8 @@ class LedgerCopies:
             parts[revision].append(text)
         return [json.loads(zlib.decompress(base64.b64decode("".join(p)))) for p in parts.values()]
 
-    def write(self, ledger_id: str, header: CopyHeader, dump: Dump, *, whole: bool) -> int:
-        """Returns the size. A whole dump takes the place of all that came before."""
-        text = base64.b64encode(zlib.compress(json.dumps(dump).encode(), 1)).decode()
+    def write(self, ledger_id: str, header: CopyHeader, text: str, *, whole: bool) -> None:
+        """`text` is `packed`. A whole dump takes the place of all that came before."""
         parts = [text[at : at + PART_CHARACTERS] for at in range(0, len(text), PART_CHARACTERS)]
         rows = [
             (ledger_id, header.number, number, part)
@@ -74,7 +79,6 @@ class LedgerCopies:
             earlier = f"{self._of(ledger_id)} AND revision < {header.number}"
             statements.append(f"DELETE FROM {self._table} WHERE {earlier}")
         self.session.record(*statements)
-        return len(text)
 
     def drop(self, ledger_id: str) -> None:
         self.session.record(f"DELETE FROM {self._table} WHERE {self._of(ledger_id)}")
