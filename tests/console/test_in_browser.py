@@ -70,7 +70,7 @@ def test_it_works_by_keyboard_and_in_the_dark(project, console, page):
     page.keyboard.type("gb")
     expect(page.get_by_role("heading", level=1)).to_have_text("Batches")
     page.wait_for_load_state()
-    page.keyboard.type("/mart.daily\n")
+    page.keyboard.type("/mart/daily\n")
     expect(page.get_by_role("heading", level=1)).to_contain_text("mart/daily")
     page.wait_for_load_state()
 
