@@ -1,6 +1,8 @@
 """Listens, and serves the application until it is told to stop."""
 
+import ctypes
 import logging
+import platform
 import signal
 import socket
 from pathlib import Path
@@ -18,6 +20,7 @@ GRACE_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75
 """Longer than clients keep an idle connection, so that none is closed under a request."""
 
+_M_TRIM_THRESHOLD = -1
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -33,6 +36,9 @@ def serve_forever(
     project = read_project(folder, environment)
     if project.problems:
         raise ProjectError(project.problems)
+    if platform.libc_ver()[0] == "glibc":
+        # Left to itself, it keeps ever more of what runs have freed.
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**20)
     with _listen(host, DEFAULT_PORT if port is None else port) as listener:
         app = create_app(folder, environment, host=host, runs_unasked=runs_unasked, edits=edits)
         shown = _EVERY_ADDRESS.get(host, host)
