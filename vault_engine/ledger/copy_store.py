@@ -61,7 +61,7 @@ def point(transaction: Transaction) -> Point:
 
 
 def dump_text(transaction: Transaction, since: Point | None) -> Iterator[str]:
-    """A Dump as JSON, in pieces, since a year's rows would take gigabytes all at once.
+    """A Dump as JSON, in pieces, so that a long history is never all in memory as rows.
 
     It has the rows that have changed, or with None all. Controls are few, and always come whole.
     """

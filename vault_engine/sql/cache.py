@@ -143,22 +143,15 @@ def _encode(script: Script) -> str:
         for s in script.statements
     ]
     problems = [[p.file, p.line, p.message, p.fix] for p in script.problems]
-    whole: list[object] = [
-        statements,
-        script.sources,
-        script.targets,
-        script.scratch,
-        script.views,
-        problems,
-    ]
     traits = {field.name: getattr(script.traits, field.name) for field in fields(Traits)}
-    whole += script.functions, script.date_columns, traits
-    return json.dumps(whole, separators=(",", ":"), default=sorted)
+    whole = [statements, script.sources, script.targets, script.scratch, script.views, problems]
+    rest = [script.functions, script.date_columns, traits]
+    return json.dumps([*whole, *rest], separators=(",", ":"), default=sorted)
 
 
 def _decode(entry: str) -> Script:
-    *whole, traits = json.loads(entry)
-    statements, sources, targets, scratch, views, problems, functions, dated = whole
+    row = json.loads(entry)
+    statements, sources, targets, scratch, views, problems, functions, dated, traits = row
     return Script(
         tuple([_decode_statement(*statement) for statement in statements]),
         {name: _FILTERS[level] for name, level in sources.items()},
